@@ -1,0 +1,20 @@
+"""Shorthands for the tests."""
+
+import numpy as np
+
+import tinygrad_lr as tl
+
+
+def T(values, **options):
+    return tl.tensor(values, requires_grad=True, **options)
+
+
+def host(x):
+    """A tensor of ours or PyTorch's, or anything array-like, as a NumPy array."""
+    return x.detach().cpu().numpy() if hasattr(x, "detach") else np.asarray(x)
+
+
+def close(actual, expected, rtol=1e-5, atol=1e-7):
+    actual, expected = host(actual), host(expected)
+    assert actual.shape == expected.shape
+    np.testing.assert_allclose(actual, expected, rtol=rtol, atol=atol)

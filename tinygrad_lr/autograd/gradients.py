@@ -1,0 +1,101 @@
+"""`grad` and `backward` for several outputs at once."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from .. import backend
+from ..backend import Array, Shape
+from ..core.backward import accumulate, propagate, seed
+from ..core.graph import Node
+from ..core.mode import enable_grad
+from ..core.op import op
+from ..core.tensor import Tensor, wrap
+
+Tensors = Tensor | Sequence[Tensor]
+
+
+def _listed(tensors: Any) -> list[Any]:
+    return [tensors] if isinstance(tensors, Tensor) else list(tensors)
+
+
+def _seeds(outputs: Tensors, gradients: Any, create_graph: bool) -> dict[Node, Array]:
+    tensors = _listed(outputs)
+    gradients = [None] * len(tensors) if gradients is None else _listed(gradients)
+    if len(gradients) != len(tensors):
+        raise ValueError(f"got {len(gradients)} gradients for {len(tensors)} outputs")
+    seeds: dict[Node, Array] = {}
+    for output, gradient in zip(tensors, gradients):
+        node, start = output._tracked("grad"), seed(output, gradient, create_graph)
+        seeds[node] = seeds[node] + start if node in seeds else start
+    return seeds
+
+
+def grad(
+    outputs: Tensors,
+    inputs: Tensors,
+    grad_outputs: Any = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    *,
+    allow_unused: bool = False,
+    materialize_grads: bool = False,
+) -> tuple[Any, ...]:
+    """The gradient of the sum of `outputs` with respect to each input. No `.grad` changes.
+
+    With `create_graph` the results can be differentiated again, even where they are constant. An
+    input that the outputs do not depend on raises, or gives None with `allow_unused`, or zeros
+    with `materialize_grads`.
+    """
+    tensors = _listed(inputs)
+    nodes = [x._tracked("grad") for x in tensors]
+    with enable_grad():
+        seeds = _seeds(outputs, grad_outputs, create_graph)
+        found = propagate(seeds, set(nodes), retain_graph, create_graph)
+        results = []
+        for position, (x, node) in enumerate(zip(tensors, nodes)):
+            if node in found:
+                results.append(_own(found[node], x))
+            elif allow_unused or materialize_grads:
+                results.append(x.new_zeros(x.shape) if materialize_grads else None)
+            else:
+                raise RuntimeError(
+                    f"the outputs were not computed from input {position}: look for a detach() or "
+                    "no_grad() on the way, or pass allow_unused=True"
+                )
+    return tuple(results)
+
+
+def _own(gradient: Array, input: Tensor) -> Any:
+    if not isinstance(gradient, Tensor):
+        return wrap(backend.copy(gradient))
+    return _depending_on(gradient, input)
+
+
+@op(integers=True)
+def _depending_on(value: Array, input: Array) -> Array:
+    """A copy of a gradient that is tied to its input, so that a constant one has the slope 0."""
+    return backend.copy(value)
+
+
+@_depending_on.derivative("value")
+def _(grad: Array) -> Array:
+    return grad
+
+
+@_depending_on.derivative("input")
+def _(grad: Array, input_shape: Shape) -> Array:
+    return np.zeros_like(grad, shape=input_shape)
+
+
+def backward(
+    tensors: Tensors,
+    grad_tensors: Any = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+) -> None:
+    """`Tensor.backward` from several outputs in one pass."""
+    with enable_grad():
+        seeds = _seeds(tensors, grad_tensors, create_graph)
+    accumulate(propagate(seeds, None, retain_graph, create_graph))

@@ -1,0 +1,38 @@
+"""The only room that chooses NumPy or CuPy, and the NumPy subset that op bodies are written in."""
+
+from . import subset
+from .devices import (
+    CPU,
+    CUDA,
+    Device,
+    arange,
+    cuda_is_available,
+    device_of,
+    get_default_device,
+    module,
+    resolve,
+    set_default_device,
+    to_host,
+)
+from .dispatch import Array, ForeignCall, Shape, Wrapper, call, context, primitive
+from .einsum import einsum
+from .indexing import select, split_key, unselect
+from .primitives import (
+    assign,
+    cast,
+    check_range,
+    cofactor,
+    concatenate,
+    copy,
+    erf,
+    full,
+    keep,
+    opaque,
+    overlap,
+    scatter,
+    take,
+    transfer,
+    windows,
+)
+from .random import Generator, default_generator, draw
+from .summation import total

@@ -1,0 +1,110 @@
+"""The switch between NumPy on the CPU and CuPy on the GPU."""
+
+import functools
+import os
+from typing import Any
+
+import numpy as np
+
+from .dispatch import Array, Wrapper
+
+HOST = (np.ndarray, np.generic, int, float)
+
+
+class Device(str):
+    """Where a tensor lives: "cpu" or "cuda". It compares equal to its name."""
+
+    def __new__(cls, type: str, index: int | None = None) -> "Device":
+        name = type if index is None else f"{type}:{index}"
+        if name not in ("cpu", "cuda", "cuda:0"):
+            raise ValueError(
+                f"unknown device {name!r}: expected 'cpu' or 'cuda' "
+                "(choose among several GPUs with CUDA_VISIBLE_DEVICES)"
+            )
+        return super().__new__(cls, name.removesuffix(":0"))
+
+    @property
+    def type(self) -> str:
+        """The name, as a plain string."""
+        return str(self)
+
+    def __repr__(self) -> str:
+        return f"device(type='{self}')"
+
+
+CPU, CUDA = Device("cpu"), Device("cuda")
+default: Device | None = None
+
+
+@functools.cache
+def _cupy() -> Any:
+    try:
+        import cupy
+    except ImportError as error:
+        raise RuntimeError(
+            "device 'cuda' needs CuPy, which is not installed: run `pip install "
+            "'cupy-cuda13x[ctk]'` (cupy-cuda12x for a CUDA 12 driver), or use device 'cpu'"
+        ) from error
+    try:
+        if cupy.cuda.runtime.getDeviceCount() == 0:
+            raise RuntimeError("no device")
+    except RuntimeError as error:
+        raise RuntimeError(
+            f"device 'cuda' was asked for, but CuPy finds no GPU ({error}): install an NVIDIA "
+            "driver that suits your CuPy and check it with nvidia-smi, or use device 'cpu'"
+        ) from error
+    return cupy
+
+
+def cuda_is_available() -> bool:
+    """Whether CuPy is installed and finds a GPU."""
+    try:
+        _cupy()
+    except RuntimeError:
+        return False
+    return True
+
+
+def module(device: str) -> Any:
+    """`numpy` or `cupy`."""
+    return np if device == "cpu" else _cupy()
+
+
+def set_default_device(device: str | None) -> None:
+    """Choose where new tensors are made. None goes back to TINYGRAD_LR_DEVICE, or the CPU."""
+    global default
+    chosen = Device(device or os.environ.get("TINYGRAD_LR_DEVICE") or "cpu")
+    module(chosen)
+    default = chosen
+
+
+def get_default_device() -> Device:
+    """Where new tensors are made."""
+    if default is None:
+        set_default_device(None)
+    assert default is not None
+    return default
+
+
+def resolve(device: str | None) -> Device:
+    """The device that a `device=` argument stands for."""
+    return get_default_device() if device is None else Device(device)
+
+
+def device_of(array: Array) -> Device:
+    """Where an array lives."""
+    if isinstance(array, HOST):
+        return CPU
+    return array.device if isinstance(array, Wrapper) else CUDA
+
+
+def to_host(array: Array) -> Any:
+    """The numbers in any kind of array, as a NumPy array. This waits for the GPU."""
+    while isinstance(array, Wrapper):
+        array = array.concrete()
+    return np.asarray(array) if isinstance(array, HOST) else array.get()
+
+
+def arange(count: int, like: Array) -> Array:
+    """0, 1, ... count - 1 on the device of `like`."""
+    return module(device_of(like)).arange(count, dtype=np.int64)

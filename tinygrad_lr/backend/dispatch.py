@@ -1,0 +1,137 @@
+"""How one body of plain NumPy runs on values that are not NumPy arrays.
+
+A `Wrapper` looks like an array, but NumPy hands every call on it back to us. `subset.py` rewrites
+that call into a few dozen *primitives*, and each kind of wrapper gives the primitives its own
+meaning: a Tensor records them, a batched array maps them, and a tracer writes them down.
+"""
+
+import functools
+import math
+import operator
+import threading
+from collections.abc import Callable
+from typing import Any, ClassVar, TypeAlias, TypeVar, cast
+
+import numpy as np
+
+Array: TypeAlias = Any  # a NumPy or CuPy array, or a Wrapper
+Shape: TypeAlias = tuple[int, ...]
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+class ForeignCall(RuntimeError, TypeError):
+    """A value was about to leave the NumPy subset, where we could no longer follow it."""
+
+
+class Context(threading.local):
+    """Lets `vmap` and `jit` see the arrays that are made from no other array."""
+
+    def created(self, array: Array) -> Array:
+        """Called with each array that a constructor makes."""
+        return array
+
+    def drawn(self, sample: Callable[..., Array], shape: Shape, *options: Any) -> Array:
+        """Called to make each random draw."""
+        return sample(shape, *options)
+
+    def unrepeatable(self, reason: str) -> None:
+        """Called on an effect that replaying the array calls would miss."""
+
+
+context = Context()
+
+
+class Wrapper:
+    """The base of every value that stands in for an array."""
+
+    __slots__ = ()
+    rewrites: ClassVar[dict[Any, Callable[..., Any]]] = {}  # filled in by subset.py
+    depth: float  # of several wrappers in one call, the one with the greatest depth answers
+    shape: Any
+    dtype: Any
+    device: Any
+
+    def handle(self, function: Callable[..., Any], args: tuple[Any, ...]) -> Any:
+        """Give the result of one primitive."""
+        raise NotImplementedError
+
+    def concrete(self) -> Array:
+        """The array that this stands for, when Python needs to see its numbers."""
+        raise NotImplementedError
+
+    def foreign(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        """Answer a NumPy call that is outside the subset."""
+        raise ForeignCall(f"{function.__name__} is outside the NumPy subset")
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        rewrite = self.rewrites.get(function)
+        if rewrite is None or not _accepts(rewrite, len(args), tuple(kwargs)):
+            return self.foreign(function, args, kwargs)
+        return rewrite(*args, **kwargs)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
+        function = ufunc if method == "__call__" else getattr(ufunc, method)
+        if function is ufunc and not kwargs and ufunc.nout == 1 and ufunc.signature is None:
+            return call(ufunc, *args)
+        return self.__array_function__(function, (), args, kwargs)
+
+
+class ArrayLike(Wrapper, np.lib.mixins.NDArrayOperatorsMixin):
+    """A wrapper with NumPy's operators, and the few array attributes that bodies may use."""
+
+    __slots__ = ()
+    __hash__ = object.__hash__
+    __iadd__ = __isub__ = __imul__ = __itruediv__ = None  # type: ignore[assignment]
+
+    ndim = property(lambda self: len(self.shape))
+    size = property(lambda self: math.prod(self.shape))
+    T = property(np.transpose)
+    mT = property(lambda self: np.swapaxes(self, -1, -2))
+
+    def reshape(self, *shape: Any) -> Array:
+        return self.rewrites[np.reshape](self, shape[0] if len(shape) == 1 else shape)
+
+    def __getitem__(self, key: Any) -> Array:
+        return self.rewrites[operator.getitem](self, key)
+
+    def __array__(self, *args: Any, **kwargs: Any) -> Any:
+        raise ForeignCall(f"{self!r} cannot become a plain array")
+
+    __bool__ = __float__ = __int__ = __array__
+
+
+@functools.cache
+def _accepts(rewrite: Callable[..., Any], count: int, keywords: tuple[str, ...]) -> bool:
+    import inspect
+
+    try:
+        inspect.signature(rewrite).bind(*range(count), **dict.fromkeys(keywords))
+    except TypeError:
+        return False
+    return True
+
+
+def outermost(args: tuple[Any, ...]) -> Wrapper | None:
+    """The wrapper that answers a call with these arguments, if there is one."""
+    found = None
+    for arg in args:
+        if isinstance(arg, Wrapper) and (found is None or arg.depth > found.depth):
+            found = arg
+    return found
+
+
+def call(function: Callable[..., Any], *args: Any) -> Array:
+    """Run one of NumPy's functions as a primitive."""
+    wrapper = outermost(args)
+    return function(*args) if wrapper is None else wrapper.handle(function, args)
+
+
+def primitive(function: Function) -> Function:
+    """Declare a primitive that NumPy lacks. Its body only ever sees NumPy and CuPy arrays."""
+
+    @functools.wraps(function)
+    def dispatch(*args: Any) -> Array:
+        wrapper = outermost(args)
+        return function(*args) if wrapper is None else wrapper.handle(dispatch, args)
+
+    return cast(Function, dispatch)

@@ -1,0 +1,177 @@
+"""The primitives that NumPy lacks, or that NumPy and CuPy spell differently.
+
+Like every primitive they take positional arguments, with axes that are not negative, and they
+never write to their inputs.
+"""
+
+import importlib
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from .devices import CPU, CUDA, HOST, Device, device_of, module, to_host
+from .dispatch import Array, Shape, Wrapper, primitive
+
+
+@primitive
+def cast(x: Array, dtype: Any) -> Array:
+    """A copy in another dtype."""
+    return x.astype(dtype)
+
+
+@primitive
+def copy(x: Array) -> Array:
+    """A copy with its rows one after another in memory."""
+    return x.copy()
+
+
+@primitive
+def transfer(x: Array, device: Device) -> Array:
+    """A copy on `device`."""
+    return np.array(to_host(x)) if device == CPU else module(device).array(x)
+
+
+@primitive
+def full(like: Array, shape: Shape, value: float, dtype: Any) -> Array:
+    """One value repeated, on the device of `like`."""
+    library = module(device_of(like))
+    return library.zeros(shape, dtype) if value == 0 else library.full(shape, value, dtype)
+
+
+@primitive
+def erf(x: Array) -> Array:
+    """The error function."""
+    library = "scipy.special" if isinstance(x, HOST) else "cupyx.scipy.special"
+    return importlib.import_module(library).erf(x).astype(x.dtype, copy=False)
+
+
+def keep(x: Array, mask: Array) -> Array:
+    """`x` where `mask` is true and 0 elsewhere. Unlike `x * mask`, it also blocks inf and NaN."""
+    if type(x) is np.ndarray and x.size > 512 and not isinstance(mask, Wrapper):
+        # np.where mispredicts a branch on every other element. Multiplying the bits has none.
+        return (x.view(f"i{x.itemsize}") * mask).view(x.dtype)
+    return np.where(mask, x, 0)
+
+
+@primitive
+def reduce(x: Array, name: str, axes: Shape, keepdims: bool) -> Array:
+    """The "max", "min", "prod", "any" or "all" over `axes`."""
+    return getattr(x, name)(axis=axes, keepdims=keepdims)
+
+
+@primitive
+def along(x: Array, name: str, axis: int) -> Array:
+    """The "argmax", "argmin", "cumsum" or stable "argsort" along one axis."""
+    options = {"kind": "stable"} if name == "argsort" else {}
+    return getattr(np, name)(x, axis=axis, **options)
+
+
+@primitive
+def concatenate(axis: int, *arrays: Array) -> Array:
+    """The arrays joined along `axis`."""
+    return np.concatenate(arrays, axis)
+
+
+@primitive
+def assign(x: Array, value: Array, key: tuple[Any, ...]) -> Array:
+    """A copy of `x` after `x[key] = value`, for a key of integers and slices."""
+    out = np.array(x) if isinstance(x, HOST) else x.copy("K")
+    out[key] = value
+    return out
+
+
+@primitive
+def check_range(index: Array, low: int, high: int, what: str) -> Array:
+    """`index` itself, once every element is known to be in low..high - 1."""
+    if index.size:
+        for extreme in (int(index.min()), int(index.max())):
+            if not low <= extreme < high:
+                raise IndexError(f"{what} {extreme} is out of range: expected {low} to {high - 1}")
+    return index
+
+
+@primitive
+def take(x: Array, index: Array, axis: int) -> Array:
+    """`x[index]` along one axis."""
+    if not isinstance(x, HOST):  # CuPy would wrap a bad index around
+        check_range(index, -x.shape[axis], x.shape[axis], "index")
+    if x.flags.c_contiguous and x.size:
+        return x.take(index, axis)
+    return x[(slice(None),) * axis + (index,)].copy()
+
+
+@primitive
+def scatter(values: Array, index: Array, axis: int, size: int, combine: str) -> Array:
+    """The reverse of `take`: send values to their places in zeros, by "add" or "maximum"."""
+    library = module(device_of(values))
+    before, after = values.shape[:axis], values.shape[axis + index.ndim :]
+    outer, inner = math.prod(before), math.prod(after)
+    # ufunc.at is only quick on flat arrays, so work out the flat place of every value.
+    places = library.asarray(check_range(index, -size, size, "index"), np.int64).reshape(-1, 1)
+    places = (places + size * (places < 0)) * inner + library.arange(inner)
+    if outer != 1:
+        places = places + library.arange(outer).reshape(-1, 1, 1) * (size * inner)
+    out = library.zeros(outer * size * inner, values.dtype)
+    getattr(library, combine).at(out, places.ravel(), values.ravel())
+    return out.reshape(*before, size, *after)
+
+
+@primitive
+def windows(x: Array, axis: int, size: Shape, stride: Shape, dilation: Shape) -> Array:
+    """A view of every sliding window over the axes that start at `axis`.
+
+    Those axes give way to the offset inside a window, then the position of the window:
+    `windows(x, 0, (k,), (s,), (d,))[i, p] == x[p * s + i * d]`.
+    """
+    end = axis + len(size)
+    lengths, steps = x.shape[axis:end], x.strides[axis:end]
+    counts = [(n - d * (k - 1) - 1) // s + 1 for n, k, s, d in zip(lengths, size, stride, dilation)]
+    if min(counts) < 1:
+        raise ValueError(f"a window of {size} with dilation {dilation} does not fit in {lengths}")
+    inside = [step * d for step, d in zip(steps, dilation)]
+    between = [step * s for step, s in zip(steps, stride)]
+    return module(device_of(x)).lib.stride_tricks.as_strided(
+        x,
+        (*x.shape[:axis], *size, *counts, *x.shape[end:]),
+        (*x.strides[:axis], *inside, *between, *x.strides[end:]),
+    )
+
+
+@primitive
+def overlap(values: Array, axis: int, lengths: Shape, stride: Shape, dilation: Shape) -> Array:
+    """The reverse of `windows`: add each window back in its place, in axes of `lengths`."""
+    size = values.shape[axis : axis + len(lengths)]
+    shape = (*values.shape[:axis], *lengths, *values.shape[axis + 2 * len(lengths) :])
+    out = full(values, shape, 0, values.dtype)
+    places = windows(out, axis, size, stride, dilation)
+    for offset in np.ndindex(*size):  # the windows never collide at one offset
+        key = (slice(None),) * axis + offset
+        place = places[key]
+        place += values[key]
+    return out
+
+
+@primitive
+def slogdet(x: Array, part: int) -> Array:
+    """The sign of the determinant (part 0), or the log of its size (part 1)."""
+    return np.linalg.slogdet(x)[part]
+
+
+@primitive
+def cofactor(x: Array) -> Array:
+    """det(x) * inv(x).T, by the SVD, so that it also exists where x is singular."""
+    u, singular, vt = np.linalg.svd(x)
+    diagonal = module(device_of(x)).eye(x.shape[-1], dtype=bool)
+    others = np.prod(np.where(diagonal, 1, singular[..., None, :]), axis=-1)
+    sign = np.sign(np.linalg.det(u @ vt))
+    return (u * (sign[..., None] * others)[..., None, :]) @ vt
+
+
+@primitive
+def opaque(function: Callable[..., Any], *args: Any) -> Array:
+    """Call foreign code, which only knows NumPy arrays, by way of the host."""
+    on_gpu = [hasattr(arg, "shape") and device_of(arg) == CUDA for arg in args]
+    out = np.array(function(*[to_host(arg) if gpu else arg for arg, gpu in zip(args, on_gpu)]))
+    return transfer(out, CUDA) if any(on_gpu) else out

@@ -1,0 +1,47 @@
+"""Sums that stay accurate and quick where NumPy's own do not.
+
+NumPy adds pairwise only along a contiguous last axis. Along any other it adds one row after
+another, so 200,000 float32 values of 0.1 average to 0.0998, and it pays a call for every row.
+"""
+
+import math
+
+import numpy as np
+
+from .dispatch import Array, Shape, primitive
+
+BLOCK = 256  # values that may be added one after another in float32
+
+
+@primitive
+def total(x: Array, axes: Shape, keepdims: bool) -> Array:
+    """The sum over `axes`, which are sorted and not negative."""
+    if not isinstance(x, np.ndarray):
+        return x.sum(axis=axes, keepdims=keepdims)
+    if x.size <= 4 * BLOCK or x.dtype.char not in "fd":
+        return np.add.reduce(x, axes, keepdims=keepdims)  # type: ignore[call-overload]
+    # Visit the axes in the order they have in memory, so that a transposed array is no harder.
+    order = sorted(range(x.ndim), key=lambda axis: -x.strides[axis])
+    kept = [axis for axis in order if axis not in axes]
+    stored, count = x.transpose(order), math.prod(x.shape[axis] for axis in axes)
+    if stored.flags.c_contiguous and kept and order[: len(kept)] == kept and count <= BLOCK:
+        sums = stored.reshape(-1, count) @ np.ones(count, x.dtype)
+    elif stored.flags.c_contiguous and order[: len(kept)] == kept:
+        sums = np.add.reduce(stored.reshape(-1, count), 1)
+    elif stored.flags.c_contiguous and order[len(axes) :] == kept:
+        sums = _add_rows(stored.reshape(count, -1))
+    else:
+        exact = np.float64 if count > BLOCK else None
+        return np.asarray(np.sum(x, axes, exact, keepdims=keepdims), x.dtype)
+    sums = sums.reshape([x.shape[axis] for axis in kept]).transpose(np.argsort(kept))
+    return np.expand_dims(sums, axes) if keepdims else sums
+
+
+def _add_rows(rows: Array) -> Array:
+    """Add the rows of a matrix block by block, each block as one product with ones."""
+    ones = np.ones(BLOCK, rows.dtype)
+    whole = len(rows) // BLOCK * BLOCK
+    rest = ones[: len(rows) - whole] @ rows[whole:]
+    return (
+        rest + _add_rows(ones @ rows[:whole].reshape(-1, BLOCK, rows.shape[1])) if whole else rest
+    )

@@ -1,0 +1,1 @@
+"""The engine. Read `tensor.py`, then `op.py`, then `backward.py`; the other files serve those."""

@@ -1,0 +1,72 @@
+"""The engine's checks and messages, kept here so that its loops stay short."""
+
+import functools
+import linecache
+from typing import Any
+
+from ..backend import Shape
+from .graph import Edge, Node, Site, locate
+from .tensor import Tensor
+
+
+def describe_site(site: Site | None) -> str:
+    """A site as "file:line (`source`)"."""
+    if site is None:
+        return "an unknown line"
+    filename, line = locate(site)
+    source = linecache.getline(filename, line).strip()
+    return f"{filename}:{line}" + (f" (`{source}`)" if source else "")
+
+
+def graph_was_freed(node: Node) -> RuntimeError:
+    return RuntimeError(
+        f"backward is going through {node} at {describe_site(node.site)} a second time, but the "
+        "first pass freed its saved values. Compute the loss again, detach() what carries over "
+        "from the last step, or pass retain_graph=True to the first backward()."
+    )
+
+
+def check_seed(output: Tensor, gradient: Any) -> None:
+    """Raise unless `gradient` can start a pass from `output`."""
+    if gradient is None:
+        raise RuntimeError(
+            f"backward needs a scalar, but this tensor has shape {output.shape}: reduce it with "
+            ".sum() or .mean(), or pass a gradient of that shape"
+        )
+    if not isinstance(gradient, Tensor):
+        raise TypeError(f"the gradient must be a Tensor, not {type(gradient).__name__}")
+    if (gradient.shape, gradient.device) != (output.shape, output.device):
+        raise RuntimeError(
+            f"the gradient has shape {gradient.shape} on {gradient.device}, but the tensor it "
+            f"belongs to has shape {output.shape} on {output.device}"
+        )
+
+
+def broadcast_axes(shape: Shape, node: Node, edge: Edge) -> Shape:
+    """The axes along which an input was broadcast, given the shape of its rule's result."""
+    parent, rule, saved = edge
+    axes = _stretched(parent.shape, shape)
+    if axes is not None and shape == node.shape:
+        return axes
+    # Any other axis must come from another input. If it does not, the rule is wrong.
+    known = [node.shape, *(e[0].shape for e in node.edges or ())]
+    known += [value if name.endswith("_shape") else getattr(value, "shape", ())
+              for name, value in zip(rule.needs, saved)]  # fmt: skip
+    if axes is not None and all(
+        shape[axis] == 1 or any(s[axis - len(shape) :][:1] == (shape[axis],) for s in known
+                                if len(s) >= len(shape) - axis)
+        for axis in axes
+    ):  # fmt: skip
+        return axes
+    raise RuntimeError(
+        f"the rule for {rule.input!r} of {node} at {describe_site(node.site)} returned shape "
+        f"{shape}, but that input has shape {parent.shape}"
+    )
+
+
+@functools.lru_cache(1024)
+def _stretched(small: Shape, large: Shape) -> Shape | None:
+    padded = (None,) * (len(large) - len(small)) + small
+    if len(small) > len(large) or any(n not in (None, 1, m) for n, m in zip(padded, large)):
+        return None
+    return tuple(axis for axis, n in enumerate(padded) if n != large[axis])

@@ -1,0 +1,137 @@
+"""`vmap`: run a function of one sample on a whole batch, without a loop."""
+
+import contextlib
+import functools
+import itertools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from ..backend import Array, Shape, context
+from ..core.op import op, registry
+from ..core.tensor import Tensor
+from ..ops.views import pin
+from .batched import Batched
+from .trees import leaves, tree_map
+
+_depths = itertools.count(1)
+
+
+class Batch:
+    """One call of a vmapped function. A later one wraps the arrays of an earlier one."""
+
+    def __init__(self, size: int) -> None:
+        self.size, self.depth, self.finished = size, next(_depths), False
+
+    def enter(self, x: Array) -> Array:
+        """Hide the first axis."""
+        if isinstance(x, Tensor):
+            return _enter_vmap(x, self)
+        if isinstance(x, Batched) and x.depth > self.depth:
+            return Batched(self.enter(np.swapaxes(x.base, 0, 1)), x.batch)
+        return Batched(x, self)
+
+    def leave(self, x: Array) -> Array:
+        """Show the hidden axis again, in front."""
+        if not self.is_in(x):
+            return np.copy(np.broadcast_to(x, (self.size, *x.shape)))
+        if isinstance(x, Tensor):
+            return _leave_vmap(x, self)
+        return (
+            x.base if x.batch is self else Batched(np.swapaxes(self.leave(x.base), 0, 1), x.batch)
+        )
+
+    def is_in(self, x: Array) -> bool:
+        return self in getattr(x._array if isinstance(x, Tensor) else x, "batches", ())
+
+    def sum_if_finished(self, grad: Array) -> Array:
+        """The gradient for an input that every sample shared.
+
+        Seen from outside it is the sum over the samples. From inside, as in `vmap(grad(f))`, each
+        sample keeps its own.
+        """
+        return np.sum(self.leave(grad), axis=0) if self.finished and self.is_in(grad) else grad
+
+
+@op(integers=True)
+def _enter_vmap(input: Array, batch: Batch) -> Array:
+    return batch.enter(input)
+
+
+@_enter_vmap.derivative("input")
+def _(grad: Array, batch: Batch) -> Array:
+    return batch.leave(grad)
+
+
+@op(integers=True)
+def _leave_vmap(input: Array, batch: Batch) -> Array:
+    return batch.leave(input)
+
+
+@_leave_vmap.derivative("input")
+def _(grad: Array, batch: Batch) -> Array:
+    return batch.enter(grad)
+
+
+registry -= {_enter_vmap, _leave_vmap}  # they only make sense as a pair, inside vmap
+
+
+@contextlib.contextmanager
+def _running(batch: Batch, randomness: str) -> Iterator[None]:
+    outer = context.drawn
+
+    def drawn(sample: Callable[..., Array], shape: Shape, *options: Any) -> Array:
+        if randomness == "error":
+            raise RuntimeError("a random op ran inside vmap: pass randomness='different' or 'same'")
+        if randomness == "same":
+            return outer(sample, shape, *options)
+        return Batched(outer(sample, (batch.size, *shape), *options), batch)
+
+    context.drawn = drawn  # type: ignore[method-assign]
+    try:
+        yield
+    finally:
+        context.drawn, batch.finished = outer, True  # type: ignore[method-assign]
+
+
+def vmap(
+    func: Callable[..., Any], in_dims: Any = 0, out_dims: Any = 0, randomness: str = "error"
+) -> Callable[..., Any]:
+    """`func` mapped over axis `in_dims` of its arguments. None leaves an argument whole.
+
+    `in_dims` and `out_dims` are one axis, or have the structure of the arguments and the result.
+    """
+    if randomness not in ("error", "same", "different"):
+        raise ValueError(f"randomness must be 'error', 'same' or 'different', not {randomness!r}")
+
+    def size_of(x: Any, dim: int | None) -> int | None:
+        if dim is not None and not (isinstance(x, Tensor) and x.ndim):
+            raise ValueError(f"vmap cannot map over {x!r}: give it None in in_dims")
+        return None if dim is None else x.size(dim)
+
+    @functools.wraps(func, updated=())
+    def mapped(*args: Any, **kwargs: Any) -> Any:
+        sizes = set(leaves(tree_map(size_of, args, in_dims))) - {None}
+        if len(sizes) != 1:
+            raise ValueError(f"vmap needs one size on all mapped axes, but got {sorted(sizes)}")
+        batch = Batch(sizes.pop())
+
+        def enter(x: Any, dim: int | None) -> Any:
+            return x if dim is None else _shared(batch.enter, x.movedim(dim, 0) if dim else x)
+
+        def leave(x: Any, dim: int | None) -> Any:
+            if not isinstance(x, Tensor) or (dim is None and batch.is_in(x)):
+                raise ValueError(f"vmap cannot return {x!r} with out_dims={dim}")
+            return x if dim is None else _shared(batch.leave, x).movedim(0, dim)
+
+        with _running(batch, randomness):
+            return tree_map(leave, func(*tree_map(enter, args, in_dims), **kwargs), out_dims)
+
+    return mapped
+
+
+def _shared(convert: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+    result = convert(x)
+    pin(x, result)
+    return result

@@ -1,0 +1,180 @@
+"""The four operations and their relatives. Start here to see what an op looks like."""
+
+import numpy as np
+
+from .. import backend
+from ..backend import Array
+from ..core.op import apply, op
+from ..core.tensor import Tensor
+
+Operand = Tensor | float
+POSITIVE = (0.2, 3.0)
+
+
+@op(integers=True)
+def _add(input: Array, other: Array) -> Array:
+    return input + other
+
+
+@_add.derivative("input")
+@_add.derivative("other")
+def _(grad: Array) -> Array:
+    return grad
+
+
+def add(input: Operand, other: Operand, *, alpha: float = 1) -> Tensor:
+    """input + alpha * other"""
+    return apply(_add, (input, other if alpha == 1 else other * alpha))
+
+
+@op(integers=True)
+def _sub(input: Array, other: Array) -> Array:
+    return input - other
+
+
+@_sub.derivative("input")
+def _(grad: Array) -> Array:
+    return grad
+
+
+@_sub.derivative("other")
+def _(grad: Array) -> Array:
+    return -grad
+
+
+def sub(input: Operand, other: Operand, *, alpha: float = 1) -> Tensor:
+    """input - alpha * other"""
+    return apply(_sub, (input, other if alpha == 1 else other * alpha))
+
+
+@op(integers=True)
+def mul(input: Array, other: Array) -> Array:
+    """input * other"""
+    return input * other
+
+
+@mul.derivative("input")
+def _(grad: Array, other: Array) -> Array:
+    return grad * other
+
+
+@mul.derivative("other")
+def _(grad: Array, input: Array) -> Array:
+    return grad * input
+
+
+@op(domain={"other": POSITIVE})
+def _div(input: Array, other: Array) -> Array:
+    return input / other
+
+
+@_div.derivative("input")
+def _(grad: Array, other: Array) -> Array:
+    return grad / other
+
+
+@_div.derivative("other")
+def _(grad: Array, input: Array, other: Array) -> Array:
+    return -grad * (input / other / other)  # other * other could underflow
+
+
+def div(input: Operand, other: Operand, *, rounding_mode: str | None = None) -> Tensor:
+    """input / other, rounded down with "floor" or toward zero with "trunc"."""
+    if rounding_mode is None:
+        return apply(_div, (input, other))
+    if rounding_mode not in ("floor", "trunc"):
+        raise ValueError(f"rounding_mode must be None, 'floor' or 'trunc', not {rounding_mode!r}")
+    quotient = floor_divide(input, other)
+    if rounding_mode == "trunc":
+        return quotient + ((quotient < 0) & (remainder(input, other) != 0))
+    return quotient
+
+
+@op(integers=True)
+def neg(input: Array) -> Array:
+    """-input"""
+    return -input
+
+
+@neg.derivative("input")
+def _(grad: Array) -> Array:
+    return -grad
+
+
+@op(integers=True, domain={"input": POSITIVE})
+def pow(input: Array, exponent: Array) -> Array:
+    """input ** exponent"""
+    return _power(input, exponent)
+
+
+def _power(base: Array, exponent: Array) -> Array:
+    if isinstance(exponent, (int, float)) and exponent in (2, 3):  # far quicker than np.power
+        return base * base if exponent == 2 else base * base * base
+    return base**exponent
+
+
+@pow.derivative("input")
+def _(grad: Array, input: Array, exponent: Array) -> Array:
+    # x**0 is flat, but at x = 0 the formula would give 0 * 0**-1, which is NaN.
+    flat = exponent == 0 if isinstance(exponent, (int, float)) else (exponent == 0) & (input == 0)
+    return grad * exponent * _power(input, exponent - 1 + flat)
+
+
+@pow.derivative("exponent")
+def _(grad: Array, input: Array, out: Array) -> Array:
+    return grad * out * np.log(input + (input == 0))  # 0**p is flat too
+
+
+@op(integers=True, domain={"other": POSITIVE})
+def remainder(input: Array, other: Array) -> Array:
+    """input % other, with the sign of `other`."""
+    return input % other
+
+
+@remainder.derivative("input")
+def _(grad: Array) -> Array:
+    return grad
+
+
+@remainder.derivative("other")
+def _(grad: Array, input: Array, other: Array) -> Array:
+    return -grad * (input // other)
+
+
+@op(integers=True, domain={"other": POSITIVE})
+def floor_divide(input: Array, other: Array) -> Array:
+    """input // other"""
+    return input // other
+
+
+@floor_divide.derivative("input")
+@floor_divide.derivative("other")
+def flat(grad: Array) -> Array:
+    """The rule of a step function: it is flat wherever it has a slope at all."""
+    return np.zeros_like(grad)
+
+
+@op(integers=True)
+def clone(input: Array) -> Array:
+    """A copy that stays in the graph."""
+    return backend.copy(input)
+
+
+@clone.derivative("input")
+def _(grad: Array) -> Array:
+    return grad
+
+
+def lerp(input: Tensor, end: Tensor, weight: Operand) -> Tensor:
+    """input + weight * (end - input)"""
+    return input + weight * (end - input)
+
+
+def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: float = 1) -> Tensor:
+    """input + value * tensor1 * tensor2"""
+    return add(input, tensor1 * tensor2, alpha=value)
+
+
+def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: float = 1) -> Tensor:
+    """input + value * tensor1 / tensor2"""
+    return add(input, tensor1 / tensor2, alpha=value)

@@ -1,0 +1,224 @@
+"""Making tensors from data and from sizes."""
+
+import operator
+import warnings
+from typing import Any, TypedDict, Unpack
+
+import numpy as np
+
+from .. import backend
+from ..backend import Array, ForeignCall, Shape
+from ..core import promotion
+from ..core.tensor import Tensor, wrap
+
+
+class Options(TypedDict, total=False):
+    """What every constructor takes."""
+
+    dtype: Any
+    device: str | None
+    requires_grad: bool
+
+
+def get_default_dtype() -> Any:
+    """The dtype that Python floats become."""
+    return promotion.default_float
+
+
+def set_default_dtype(d: Any) -> None:
+    """Choose the dtype that Python floats become: float32 at first."""
+    if np.dtype(d).kind != "f":
+        raise TypeError(f"the default dtype must be floating point, not {d}")
+    promotion.default_float = np.dtype(d)
+
+
+def settings(
+    default: Any, dtype: Any = None, device: str | None = None, requires_grad: bool = False
+) -> tuple[Any, backend.Device, bool]:
+    """A constructor's options, with the gaps filled in."""
+    chosen = np.dtype(default if dtype is None else dtype)
+    promotion.check_dtype(chosen)
+    return chosen, backend.resolve(device), requires_grad
+
+
+def shape_of(given: tuple[Any, ...], size: Any = None) -> Shape:
+    """Sizes that were given one by one, as one sequence, or as `size=`."""
+    given = given if size is None else (size,)
+    packed = len(given) == 1 and isinstance(given[0], (tuple, list))
+    return tuple(map(operator.index, given[0] if packed else given))
+
+
+def _new(array: Array, requires_grad: bool) -> Tensor:
+    return wrap(backend.context.created(array)).requires_grad_(requires_grad)
+
+
+def tensor(data: Any, **options: Unpack[Options]) -> Tensor:
+    """A tensor with a copy of `data`: a number, nested lists, an array or another tensor.
+
+    Python floats become float32, and an array keeps its dtype. A list of tensors is stacked, and
+    stays in the graph.
+    """
+    if isinstance(data, Tensor):
+        if data.requires_grad:
+            warnings.warn("tl.tensor(x) leaves the graph: say x.detach().clone()", stacklevel=2)
+        return _converted(wrap(data._array).clone(), **options)
+    first = data
+    while isinstance(first, (list, tuple)) and first:
+        first = first[0]
+    try:
+        if not isinstance(first, Tensor):
+            return _from_host(data, first, options)
+    except ForeignCall:  # there is a tensor that requires grad further on
+        pass
+    from .shapes import stack
+
+    parts: Options = {"dtype": options.get("dtype"), "device": options.get("device")}
+    return _converted(
+        stack([x if isinstance(x, Tensor) else tensor(x, **parts) for x in data]), **options
+    )
+
+
+def _converted(
+    x: Tensor, dtype: Any = None, device: Any = None, requires_grad: bool = False
+) -> Tensor:
+    x = x.to(device=device, dtype=dtype)
+    return x.requires_grad_() if requires_grad else x
+
+
+def _from_host(data: Any, first: Any, options: Options) -> Tensor:
+    on_gpu = hasattr(data, "__cuda_array_interface__")
+    try:
+        array = backend.to_host(data) if on_gpu else np.asarray(data)
+    except ValueError:
+        raise ValueError("tl.tensor needs rows of equal length, and these differ") from None
+    if array.dtype.kind not in "biuf":
+        raise TypeError(f"tl.tensor needs numbers, but the data holds {array.dtype} values")
+    from_python = array.dtype.kind == "f" and (type(first) in (bool, int, float, list, tuple))
+    own = promotion.default_float if from_python else array.dtype.newbyteorder("=")
+    if on_gpu and options.get("device") is None:
+        options = {**options, "device": "cuda"}
+    dtype, device, requires_grad = settings(own, **options)
+    array = np.array(array, dtype, order="C")
+    return _new(array if device == "cpu" else backend.transfer(array, device), requires_grad)
+
+
+def as_tensor(data: Any, dtype: Any = None, device: str | None = None) -> Tensor:
+    """`tensor`, except that a tensor stays in the graph and is not copied without need."""
+    if isinstance(data, Tensor):
+        return data.to(device=device, dtype=dtype)
+    return tensor(data, dtype=dtype, device=device)
+
+
+def from_numpy(array: Any) -> Tensor:
+    """A tensor on the CPU with a copy of the array, so later writes to the array do not show."""
+    if not isinstance(array, np.ndarray):
+        raise TypeError(f"from_numpy takes an ndarray, not {type(array).__name__}: use tl.tensor")
+    return tensor(array, device="cpu")
+
+
+def from_dlpack(ext_tensor: Any) -> Tensor:
+    """A tensor with a copy of another library's array, on the same device."""
+    device = "cpu" if ext_tensor.__dlpack_device__()[0] == 1 else "cuda"
+    return _new(backend.module(device).from_dlpack(ext_tensor).copy(), False)
+
+
+def full(size: Any, fill_value: float, **options: Unpack[Options]) -> Tensor:
+    """A tensor with `fill_value` everywhere."""
+    value = fill_value.item() if hasattr(fill_value, "item") else fill_value
+    own = promotion.default_float if isinstance(value, float) else type(value)
+    dtype, device, requires_grad = settings(own, **options)
+    return _new(backend.module(device).full(shape_of((size,)), value, dtype), requires_grad)
+
+
+def zeros(*sizes: Any, size: Any = None, **options: Unpack[Options]) -> Tensor:
+    """A tensor of zeros."""
+    return full(shape_of(sizes, size), 0.0, **options)
+
+
+def ones(*sizes: Any, size: Any = None, **options: Unpack[Options]) -> Tensor:
+    """A tensor of ones."""
+    return full(shape_of(sizes, size), 1.0, **options)
+
+
+def like(input: Tensor, options: Options) -> Options:
+    """`options`, with the dtype and device of `input` where they name none."""
+    given: Any = {name: value for name, value in options.items() if value is not None}
+    return {"dtype": input.dtype, "device": input.device, **given}  # type: ignore[typeddict-item]
+
+
+def full_like(input: Tensor, fill_value: float, **options: Unpack[Options]) -> Tensor:
+    """`full` with the shape, dtype and device of `input`."""
+    dtype, device, requires_grad = settings(None, **like(input, options))
+    value = fill_value.item() if hasattr(fill_value, "item") else fill_value
+    filled = wrap(backend.full(input._array, input.shape, value, dtype))
+    return filled.to(device).requires_grad_(requires_grad)
+
+
+def zeros_like(input: Tensor, **options: Unpack[Options]) -> Tensor:
+    """Zeros with the shape, dtype and device of `input`."""
+    return full_like(input, 0, **options)
+
+
+def ones_like(input: Tensor, **options: Unpack[Options]) -> Tensor:
+    """Ones with the shape, dtype and device of `input`."""
+    return full_like(input, 1, **options)
+
+
+def new_zeros(self: Tensor, *size: Any, **options: Unpack[Options]) -> Tensor:
+    """`zeros` with this tensor's dtype and device."""
+    return zeros(*size, **like(self, options))
+
+
+def new_ones(self: Tensor, *size: Any, **options: Unpack[Options]) -> Tensor:
+    """`ones` with this tensor's dtype and device."""
+    return ones(*size, **like(self, options))
+
+
+def _from_values(values: Any, options: Options) -> Tensor:
+    own = promotion.default_float if values.dtype.kind == "f" else np.int64
+    return tensor(values, **{**options, "dtype": settings(own, **options)[0]})
+
+
+def arange(start: Any = 0, end: Any = None, step: Any = 1, **options: Unpack[Options]) -> Tensor:
+    """start, start + step, ... up to but not including `end`. One argument is the end."""
+    ends = [0, start, step] if end is None else [start, end, step]
+    return _from_values(
+        np.arange(*[x.item() if isinstance(x, Tensor) else x for x in ends]), options
+    )
+
+
+def linspace(start: float, end: float, steps: int, **options: Unpack[Options]) -> Tensor:
+    """`steps` evenly spaced values from `start` to `end`, with both."""
+    return _from_values(np.linspace(float(start), float(end), steps), options)
+
+
+def eye(n: int, m: int | None = None, **options: Unpack[Options]) -> Tensor:
+    """The identity matrix."""
+    return _from_values(np.eye(n, m), options)
+
+
+def meshgrid(*tensors: Tensor, indexing: str = "ij") -> tuple[Tensor, ...]:
+    """Each vector repeated over the grid that they span. "xy" swaps the first two axes."""
+    if indexing not in ("ij", "xy"):
+        raise ValueError(f"indexing must be 'ij' or 'xy', not {indexing!r}")
+    shape = [x.numel() for x in tensors]
+    grids = [x.reshape(-1, *[1] * len(shape[i + 1 :])).expand(shape) for i, x in enumerate(tensors)]
+    return tuple(x.transpose(0, 1) if indexing == "xy" and x.ndim > 1 else x for x in grids)
+
+
+class TypedTensor:
+    """A constructor for one dtype, such as `FloatTensor`. It takes data, or sizes for zeros."""
+
+    def __init__(self, dtype: Any) -> None:
+        self.dtype = np.dtype(dtype)
+
+    def __call__(self, *data: Any, device: str | None = None) -> Tensor:
+        if all(isinstance(size, (int, np.integer)) for size in data):
+            return zeros(data or 0, dtype=self.dtype, device=device)
+        return as_tensor(*data, dtype=self.dtype, device=device)  # type: ignore[misc]
+
+
+def initialise(self: Tensor, *data: Any, device: str | None = None) -> None:
+    """`Tensor(data)` is `FloatTensor(data)`."""
+    made = TypedTensor(promotion.default_float)(*data, device=device).clone()
+    self._array, self._node, self._grad, self._alias = made._array, made._node, None, None

@@ -1,0 +1,40 @@
+"""Reading `dim` arguments."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any, cast
+
+from ..backend import Shape
+from ..backend.dispatch import Function
+
+Dims = int | Sequence[int] | None
+
+
+def one_axis(dim: int, ndim: int) -> int:
+    """`dim` as an axis that is not negative."""
+    if not -(ndim or 1) <= dim < (ndim or 1):
+        raise IndexError(f"dim {dim} is out of range for a tensor with {ndim} axes")
+    return int(dim) % (ndim or 1)
+
+
+def axes_of(dim: Dims, ndim: int) -> Shape:
+    """`dim` as sorted axes. None stands for all of them."""
+    if dim is None:
+        return tuple(range(ndim))
+    axes = sorted(one_axis(d, ndim) for d in (dim if isinstance(dim, Sequence) else [dim]))
+    if len(set(axes)) < len(axes):
+        raise ValueError(f"dim {dim} names an axis twice")
+    return tuple(axes if axes and ndim else range(ndim))
+
+
+def numpy_names(function: Function) -> Function:
+    """Let a function also take NumPy's `axis=` for `dim=`, and `keepdims=` for `keepdim=`."""
+
+    @functools.wraps(function)
+    def renamed(*args: Any, **kwargs: Any) -> Any:
+        for theirs, ours in (("axis", "dim"), ("keepdims", "keepdim")) if kwargs else ():
+            if theirs in kwargs and ours not in kwargs:
+                kwargs[ours] = kwargs.pop(theirs)
+        return function(*args, **kwargs)
+
+    return cast(Function, renamed)

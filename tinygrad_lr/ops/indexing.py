@@ -1,0 +1,197 @@
+"""Reading elements by position, and making copies with some elements replaced."""
+
+import math
+import operator
+from typing import Any
+
+import numpy as np
+
+from .. import backend
+from ..backend import Array, Shape, Wrapper, subset
+from ..core.op import apply, op
+from ..core.tensor import Tensor, wrap
+from .creation import tensor
+from .dims import one_axis
+from .views import make_view
+
+Key = tuple[Any, ...]
+
+
+@op(integers=True)
+def _slice(input: Array, key: Key) -> Array:
+    return input[key]
+
+
+@_slice.derivative("input")
+def _(grad: Array, input_shape: Shape, key: Key) -> Array:
+    return backend.assign(np.zeros_like(grad, shape=input_shape), grad, key)
+
+
+@op(integers=True)
+def _index(input: Array, axes: Shape, *indices: Array) -> Array:
+    return backend.select(input, axes, indices)
+
+
+@_index.derivative("input")
+def _(grad: Array, input_shape: Shape, axes: Shape, indices: list[Array]) -> Array:
+    return backend.unselect(grad, input_shape, axes, indices)  # read twice, counted twice
+
+
+@op(integers=True)
+def _add_at(values: Array, shape: Shape, axes: Shape, *indices: Array) -> Array:
+    return backend.unselect(values, shape, axes, indices)
+
+
+@_add_at.derivative("values")
+def _(grad: Array, axes: Shape, indices: list[Array]) -> Array:
+    return backend.select(grad, axes, indices)
+
+
+@op(integers=True)
+def _assign(input: Array, value: Array, key: Key) -> Array:
+    return backend.assign(input, value, key)
+
+
+@_assign.derivative("input")
+def _(grad: Array, key: Key) -> Array:
+    return backend.assign(grad, 0, key)  # what was overwritten had no effect
+
+
+@_assign.derivative("value")
+def _(grad: Array, key: Key) -> Array:
+    return grad[key]
+
+
+def parse(key: Any, input: Tensor) -> tuple[Key, dict[int, Tensor]]:
+    """An index as a key of integers and slices, and the index tensors that apply after it."""
+    items = [_item(item, input) for item in (key if isinstance(key, tuple) else (key,))]
+    basic, arrays = backend.split_key(tuple(items), input.shape)
+    return basic, {axis: _as_index(array, input) for axis, array in arrays.items()}
+
+
+def _item(item: Any, input: Tensor) -> Any:
+    if item is None or item is ... or type(item) is int:
+        return item
+    if isinstance(item, slice):
+        ends = (item.start, item.stop, item.step)
+        return slice(*(end if end is None else operator.index(end) for end in ends))
+    if isinstance(item, (list, tuple, range, bool, np.bool_)):
+        empty = np.shape(item) == (0,) if isinstance(item, range) else item in ([], ())
+        item = tensor(item, dtype=np.int64 if empty else None, device=input.device)
+    if not hasattr(item, "dtype"):
+        raise IndexError(f"an index must hold integers, slices or masks, not {item!r}")
+    known = not isinstance(getattr(item, "_array", None), Wrapper)
+    return int(item) if known and item.shape == () and item.dtype.kind in "iu" else item
+
+
+def _as_index(index: Any, input: Tensor) -> Tensor:
+    if not isinstance(index, Tensor):
+        return tensor(index, device=input.device)
+    return index.to(input.device) if index.device == "cpu" else index
+
+
+def getitem(self: Tensor, key: Any) -> Tensor:
+    """`x[key]`: a view for integers and slices, and a copy for tensors, lists and masks."""
+    if type(key) is int and self.ndim:
+        return make_view(_slice, self, (key, ...))
+    basic, arrays = parse(key, self)
+    if not arrays or any(item != slice(None) for item in basic[:-1]):
+        self = make_view(_slice, self, basic)
+    if not arrays:
+        return self
+    if all(index.ndim == 0 for index in arrays.values()):  # integers that vmap or jit hides
+        return make_view(_index, self, tuple(arrays), *arrays.values(), even_if_copied=True)
+    return apply(_index, (self, tuple(arrays), *arrays.values()))
+
+
+def replaced(input: Tensor, value: Tensor, axes: Shape, *indices: Tensor) -> Tensor:
+    """`input` with `value` at the indexed places. Of two writes to one place, the last wins."""
+    arrays = [index._array for index in indices]
+    shape = backend.select(input._array, axes, arrays).shape
+    if math.prod(shape) == 0:
+        return input.clone()
+    numbers = backend.arange(math.prod(shape), input).reshape(shape) + 1
+    writer = wrap(backend.unselect(numbers, input.shape, axes, arrays, "maximum"))  # 0 for none
+    return value.expand(shape).reshape(-1)[writer - 1].where(writer > 0, input)
+
+
+def _grid(name: str, input: Tensor, dim: int, index: Tensor) -> tuple[Any, ...]:
+    """The axes and index tensors that pick `index` along `dim`, for gather and scatter."""
+    axis = one_axis(dim, input.ndim)
+    if index.dtype.kind != "i":
+        raise TypeError(f"{name} needs an index of integers, not {index.dtype}: use .long()")
+    too_long = any(n > m and i != axis for i, (n, m) in enumerate(zip(index.shape, input.shape)))
+    if index.ndim != input.ndim or too_long:
+        raise IndexError(f"{name}: an index of shape {index.shape} does not fit {input.shape}")
+    checked = backend.check_range(index._array, 0, input.shape[axis], f"{name} index")
+    return tuple(range(input.ndim)), *map(wrap, subset.grid(index.shape, checked, axis))
+
+
+def gather(input: Tensor, dim: int, index: Tensor) -> Tensor:
+    """out[i][j] = input[i][index[i][j]] for dim 1, and likewise for the others."""
+    return apply(_index, (input, *_grid("gather", input, dim, index)))
+
+
+def _source(input: Tensor, index: Tensor, src: Tensor | float) -> Tensor:
+    if not isinstance(src, Tensor):
+        return tensor(src, dtype=input.dtype, device=input.device)
+    if src.ndim != index.ndim or any(n > m for n, m in zip(index.shape, src.shape)):
+        raise IndexError(f"scatter: an index of shape {index.shape} does not fit src {src.shape}")
+    return src[tuple(map(slice, index.shape))].to(input.dtype)
+
+
+def scatter(
+    input: Tensor, dim: int, index: Tensor, src: Any = None, *, value: Any = None
+) -> Tensor:
+    """A copy with out[i][index[i][j]] = src[i][j] for dim 1, and likewise for the others."""
+    source = _source(input, index, value if src is None else src)
+    return replaced(input, source, *_grid("scatter", input, dim, index))
+
+
+def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
+    """`scatter` that adds to what is there."""
+    places = _grid("scatter_add", input, dim, index)
+    return input + apply(_add_at, (_source(input, index, src), input.shape, *places))
+
+
+def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
+    """The slices along `dim` that `index` lists."""
+    axis = one_axis(dim, input.ndim)
+    checked = backend.check_range(index._array, 0, input.shape[axis], "index")
+    return apply(_index, (input, (axis,), wrap(checked.reshape(-1))))
+
+
+def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
+    """A view of the diagonal of two axes, as the last axis."""
+    corner = input.movedim((dim1, dim2), (-2, -1))[..., max(-offset, 0) :, max(offset, 0) :]
+    steps = wrap(backend.arange(min(corner.shape[-2:]), input))
+    axes = (input.ndim - 2, input.ndim - 1)
+    return make_view(_index, corner, axes, steps, steps, even_if_copied=True)
+
+
+def diag(input: Tensor, diagonal: int = 0) -> Tensor:
+    """A matrix's diagonal as a vector, or a vector as a diagonal matrix."""
+    if input.ndim == 2:
+        return subset.diagonal(input, diagonal)
+    if input.ndim != 1:
+        raise ValueError(f"diag takes a vector or a matrix, not shape {input.shape}")
+    steps, size = wrap(backend.arange(len(input), input)), len(input) + abs(diagonal)
+    rows, columns = steps + max(-diagonal, 0), steps + max(diagonal, 0)
+    return apply(_add_at, (input, (size, size), (0, 1), rows, columns))
+
+
+def trace(input: Tensor) -> Tensor:
+    """The sum of a matrix's diagonal."""
+    if input.ndim != 2:
+        raise ValueError(f"trace takes a matrix, not shape {input.shape}")
+    return diag(input).sum()
+
+
+def tril(input: Tensor, diagonal: int = 0) -> Tensor:
+    """With zeros above the diagonal."""
+    return np.tril(input, diagonal)  # type: ignore[return-value]
+
+
+def triu(input: Tensor, diagonal: int = 0) -> Tensor:
+    """With zeros below the diagonal."""
+    return np.triu(input, diagonal)  # type: ignore[return-value]

@@ -1,0 +1,180 @@
+"""Matrix products, and the functions of `tl.linalg`."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .. import backend
+from ..backend import Array, Shape
+from ..core.op import apply, op
+from ..core.tensor import Tensor, wrap
+
+INNER_SIZES = (
+    "the last axis of the first must be as long as the rows of the second: (n, k) @ (k, m)"
+)
+
+
+@op(integers=True, shapes="(...,n,k),(...,k,m)", expects=INNER_SIZES)
+def _matmul(input: Array, other: Array) -> Array:
+    if input.ndim > 2 and other.ndim == 2:  # one large product is quicker than many small ones
+        return (as_rows(input) @ other).reshape((*input.shape[:-1], other.shape[-1]))
+    return input @ other
+
+
+@_matmul.derivative("input")
+def _(grad: Array, other: Array) -> Array:
+    return grad[..., None] * other if other.ndim == 1 else _matmul.forward(grad, other.mT)
+
+
+@_matmul.derivative("other")
+def _(grad: Array, input: Array, other_shape: Shape) -> Array:
+    if len(other_shape) == 1:
+        return grad.reshape(-1) @ as_rows(input)
+    return as_rows(input).T @ as_rows(grad) if len(other_shape) == 2 else input.mT @ grad
+
+
+def as_rows(x: Array) -> Array:
+    """A matrix with a row for each position on the leading axes."""
+    return x if x.ndim == 2 else x.reshape((math.prod(x.shape[:-1]), x.shape[-1]))
+
+
+def matmul(input: Tensor, other: Tensor) -> Tensor:
+    """input @ other: matrices in the last two axes, or vectors. The other axes broadcast."""
+    if not getattr(input, "ndim", 0) or not getattr(other, "ndim", 0):
+        raise TypeError("@ needs tensors with at least one axis: use * to multiply by a number")
+    if input.ndim == 1 and other.ndim > 1:
+        return apply(_matmul, (input[None], other)).squeeze(-2)
+    return apply(_matmul, (input, other))
+
+
+def _with_ranks(name: str, ranks: Shape, *tensors: Tensor) -> tuple[Tensor, ...]:
+    if tuple(x.ndim for x in tensors) != ranks:
+        shapes = [x.shape for x in tensors]
+        raise ValueError(f"{name} takes tensors with {ranks} axes, not {shapes}: use @ instead")
+    return tensors
+
+
+def mm(input: Tensor, mat2: Tensor) -> Tensor:
+    """The product of two matrices."""
+    return matmul(*_with_ranks("mm", (2, 2), input, mat2))
+
+
+def mv(input: Tensor, vec: Tensor) -> Tensor:
+    """The product of a matrix and a vector."""
+    return matmul(*_with_ranks("mv", (2, 1), input, vec))
+
+
+def bmm(input: Tensor, mat2: Tensor) -> Tensor:
+    """The products of two batches of matrices."""
+    return matmul(*_with_ranks("bmm", (3, 3), input, mat2))
+
+
+def dot(input: Tensor, other: Tensor) -> Tensor:
+    """sum(input * other), for two vectors."""
+    return matmul(*_with_ranks("dot", (1, 1), input, other))
+
+
+def outer(input: Tensor, vec2: Tensor) -> Tensor:
+    """out[i][j] = input[i] * vec2[j]"""
+    return _with_ranks("outer", (1, 1), input, vec2)[0][:, None] * vec2
+
+
+def einsum(equation: str, *operands: Any) -> Tensor:
+    """A sum of products in index notation, such as "ij,jk->ik"."""
+    packed = len(operands) == 1 and isinstance(operands[0], (list, tuple))
+    return backend.einsum(equation, *(operands[0] if packed else operands))
+
+
+@op(shapes="(...,n,n),(...,n,m)")
+def _solve(A: Array, B: Array) -> Array:
+    return np.linalg.solve(A, B)
+
+
+@_solve.derivative("A")
+def _(grad: Array, A: Array, out: Array) -> Array:
+    return -np.linalg.solve(A.mT, grad) @ out.mT
+
+
+@_solve.derivative("B")
+def _(grad: Array, A: Array) -> Array:
+    return np.linalg.solve(A.mT, grad)
+
+
+def solve(A: Tensor, B: Tensor) -> Tensor:
+    """X such that A @ X = B, where B holds matrices or vectors."""
+    if B.ndim == 1 or B.shape == A.shape[:-1]:
+        return apply(_solve, (A, B[..., None]))[..., 0]
+    return apply(_solve, (A, B))
+
+
+@op(shapes="(...,n,n)")
+def inv(A: Array) -> Array:
+    """The inverse of a matrix."""
+    return np.linalg.inv(A)
+
+
+@inv.derivative("A")
+def _(grad: Array, out: Array) -> Array:
+    return -out.mT @ grad @ out.mT
+
+
+@op(shapes="(...,n,n)")
+def det(A: Array) -> Array:
+    """The determinant."""
+    return np.linalg.det(A)
+
+
+@det.derivative("A")
+def _(grad: Array, A: Array) -> Array:
+    return grad[..., None, None] * backend.cofactor(A)
+
+
+@op(shapes="(...,n,n)")
+def _cofactor(A: Array) -> Array:
+    return backend.cofactor(A)
+
+
+@_cofactor.derivative("A")
+def _(grad: Array, A: Array, out: Array) -> Array:
+    inverse = np.linalg.inv(A).mT
+    return np.sum(grad * out, axis=(-2, -1), keepdims=True) * inverse - inverse @ grad.mT @ out
+
+
+@op(shapes="(...,n,n)")
+def _logabsdet(A: Array) -> Array:
+    return np.linalg.slogdet(A)[1]
+
+
+@_logabsdet.derivative("A")
+def _(grad: Array, A: Array) -> Array:
+    return grad[..., None, None] * np.linalg.inv(A).mT
+
+
+class LogDeterminant(NamedTuple):
+    """det = sign * exp(logabsdet)"""
+
+    sign: Tensor
+    logabsdet: Tensor
+
+
+def slogdet(A: Tensor) -> LogDeterminant:
+    """The sign of the determinant and the log of its size, which cannot overflow."""
+    return LogDeterminant(wrap(backend.primitives.slogdet(A._array, 0)), _logabsdet(A))
+
+
+@op(shapes="(...,n,n)")
+def _cholesky(A: Array) -> Array:
+    return np.linalg.cholesky((A + A.mT) / 2)  # so both triangles count, as they do in the rule
+
+
+@_cholesky.derivative("A")
+def _(grad: Array, out: Array) -> Array:
+    inner, inverse = out.mT @ grad, np.linalg.inv(out)
+    symmetric = np.tril(inner) + np.tril(inner, -1).mT
+    return inverse.mT @ symmetric @ inverse / 2
+
+
+def cholesky(A: Tensor, *, upper: bool = False) -> Tensor:
+    """The lower triangular L with L @ L.T = A, for a symmetric positive definite A."""
+    return _cholesky(A).mT if upper else _cholesky(A)

@@ -1,0 +1,160 @@
+"""Hangs the operations on Tensor, so that `tl.exp(x)` is also `x.exp()` and `a + b` works."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..core.backward import backward
+from ..core.op import Op, apply
+from ..core.tensor import Tensor
+from . import (
+    arithmetic,
+    comparisons,
+    conversion,
+    creation,
+    indexing,
+    linalg,
+    numpy_calls,
+    ordering,
+    piecewise,
+    random,
+    reductions,
+    shapes,
+    smooth,
+    views,
+    writes,
+)
+
+Method = Callable[..., Any]
+OPERANDS = (Tensor, float, int, np.ndarray, np.generic)
+
+# The functions of each file whose first argument is a tensor.
+FUNCTIONS = {
+    arithmetic: "add sub mul div neg pow remainder floor_divide clone lerp addcmul addcdiv",
+    smooth: "square sqrt rsqrt reciprocal exp expm1 log log1p log2 log10 sin cos tan asin acos "
+    "atan sinh cosh tanh sigmoid erf atan2 logaddexp",
+    piecewise: "abs relu maximum minimum clamp masked_fill sign floor ceil round",
+    comparisons: "eq ne lt le gt ge logical_and logical_or logical_not isnan isinf isfinite "
+    "isclose allclose equal",
+    reductions: "sum mean prod amax amin norm var std softmax log_softmax logsumexp cumsum any all",
+    ordering: "argmax argmin argsort max min sort topk nonzero",
+    shapes: "reshape view view_as flatten squeeze unsqueeze permute transpose t movedim expand "
+    "expand_as repeat repeat_interleave split chunk unbind flip roll contiguous is_contiguous",
+    indexing: "gather scatter scatter_add index_select diagonal diag trace tril triu",
+    linalg: "matmul mm mv bmm dot outer det slogdet",
+    views: "detach",
+    writes: "copy_ fill_ zero_ detach_",
+    creation: "new_zeros new_ones",
+    random: "bernoulli multinomial uniform_ normal_",
+    conversion: "to size dim numel is_floating_point item tolist numpy",
+}
+IN_PLACE = (
+    "add sub mul div pow neg remainder floor_divide lerp addcmul addcdiv sqrt exp log tanh sigmoid "
+    "abs relu clamp masked_fill floor round sign scatter scatter_add tril triu"
+)
+DTYPES = {"float": "f4", "double": "f8", "half": "f2", "long": "i8", "int": "i4", "bool": "?"}
+OPERATORS: dict[str, Any] = {
+    "add": arithmetic._add,
+    "sub": arithmetic._sub,
+    "mul": arithmetic.mul,
+    "truediv": arithmetic._div,
+    "floordiv": arithmetic.floor_divide,
+    "mod": arithmetic.remainder,
+    "pow": arithmetic.pow,
+    "and": comparisons.bitwise_and,
+    "or": comparisons.bitwise_or,
+    "xor": comparisons.bitwise_xor,
+}
+
+
+def _method(op: Op) -> Method:
+    """A plain function, because only those become methods."""
+    return functools.wraps(op, updated=())(lambda *args, **kwargs: op(*args, **kwargs))
+
+
+def _operator(op: Op) -> Method:
+    def method(self: Tensor, other: Any) -> Any:
+        return apply(op, (self, other)) if isinstance(other, OPERANDS) else NotImplemented
+
+    return method
+
+
+def _reflected(op: Op) -> Method:
+    def method(self: Tensor, other: Any) -> Any:
+        return apply(op, (other, self)) if isinstance(other, OPERANDS) else NotImplemented
+
+    return method
+
+
+def _converter(target: Any) -> Method:
+    def method(self: Tensor) -> Tensor:
+        return conversion.to(self, target)
+
+    method.__doc__ = f"`to({target})`"
+    return method
+
+
+def _where(self: Tensor, condition: Tensor, other: Tensor | float) -> Tensor:
+    """This tensor where the condition holds, and `other` elsewhere."""
+    return piecewise.where(condition, self, other)
+
+
+def _table() -> dict[str, Any]:
+    table: dict[str, Any] = {}
+    for file, names in FUNCTIONS.items():
+        for name in names.split():
+            function = getattr(file, name)
+            table[name] = _method(function) if isinstance(function, Op) else function
+    table |= {f"{name}_": writes.in_place(table[name], f"{name}_") for name in IN_PLACE.split()}
+    table |= {f"{name}_": writes.reshaping(table[name]) for name in ("squeeze", "unsqueeze", "t")}
+    table |= {name: _converter(np.dtype(code)) for name, code in DTYPES.items()}
+    table |= {name: _converter(name) for name in ("cpu", "cuda")}
+    for name, op in OPERATORS.items():
+        table[f"__{name}__"], table[f"__r{name}__"] = _operator(op), _reflected(op)
+        table[f"__i{name}__"] = writes.in_place(op, f"in-place {op.name}")
+    for name in ("eq", "ne", "lt", "le", "gt", "ge"):
+        table[f"__{name}__"] = _operator(getattr(comparisons, name))
+    return table | {
+        "backward": backward,
+        "where": _where,
+        "clip": table["clamp"],
+        "inverse": _method(linalg.inv),
+        "nelement": conversion.numel,
+        "type": conversion.to,
+        "type_as": conversion.to,
+        "data": property(views.detach, views.set_data),
+        "T": property(lambda self: shapes.permute(self, *range(self.ndim)[::-1])),
+        "mT": property(lambda self: shapes.transpose(self, -2, -1)),
+        "is_cuda": property(lambda self: self.device == "cuda"),
+        "handle": numpy_calls.handle,
+        "foreign": numpy_calls.foreign,
+        "concrete": lambda self: self._array,
+        "__init__": creation.initialise,
+        "__neg__": lambda self: apply(arithmetic.neg, (self,)),
+        "__pos__": lambda self: self,
+        "__abs__": table["abs"],
+        "__invert__": _method(comparisons.bitwise_not),
+        "__matmul__": linalg.matmul,
+        "__getitem__": indexing.getitem,
+        "__setitem__": writes.setitem,
+        "__len__": conversion.length,
+        "__iter__": conversion.rows,
+        "__contains__": lambda self, value: bool((self == value).any()),
+        "__bool__": lambda self: bool(self.item()),
+        "__int__": lambda self: int(self.item()),
+        "__float__": lambda self: float(self.item()),
+        "__index__": conversion.as_index,
+        "__format__": conversion.formatted,
+        "__repr__": conversion.represent,
+        "__reduce__": conversion.reduce,
+        "__array__": conversion.as_array,
+        "__dlpack__": conversion.as_dlpack,
+        "__dlpack_device__": lambda self: (1 if self.device == "cpu" else 2, 0),
+    }
+
+
+METHODS = _table()
+for _name, _member in METHODS.items():
+    setattr(Tensor, _name, _member)

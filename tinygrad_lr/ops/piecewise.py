@@ -1,0 +1,143 @@
+"""Functions with corners and steps. At a corner, the gradient is the one PyTorch chooses."""
+
+from typing import Any
+
+import numpy as np
+
+from ..backend import Array, keep
+from ..core.op import apply, op
+from ..core.tensor import Tensor
+from .arithmetic import Operand, flat
+
+
+@op(integers=True)
+def abs(input: Array) -> Array:
+    """|input|"""
+    return np.abs(input)
+
+
+@abs.derivative("input")
+def _(grad: Array, input: Array) -> Array:
+    return grad * np.sign(input)
+
+
+@op(integers=True)
+def relu(input: Array) -> Array:
+    """max(input, 0)"""
+    return np.maximum(input, 0)
+
+
+@relu.derivative("input")
+def _(grad: Array, out: Array) -> Array:
+    return keep(grad, out != 0)
+
+
+@op(integers=True)
+def maximum(input: Array, other: Array) -> Array:
+    """The larger of each pair. A tie shares the gradient."""
+    return np.maximum(input, other)
+
+
+@op(integers=True)
+def minimum(input: Array, other: Array) -> Array:
+    """The smaller of each pair. A tie shares the gradient."""
+    return np.minimum(input, other)
+
+
+@maximum.derivative("input")
+@minimum.derivative("other")
+def _(grad: Array, input: Array, other: Array) -> Array:
+    return np.where(input == other, grad / 2, keep(grad, ~(input < other)))
+
+
+@maximum.derivative("other")
+@minimum.derivative("input")
+def _(grad: Array, input: Array, other: Array) -> Array:
+    return np.where(input == other, grad / 2, keep(grad, ~(input > other)))
+
+
+@op(integers=True)
+def clamp(input: Array, min: Array = None, max: Array = None) -> Array:
+    """`input`, raised to at least `min` and then lowered to at most `max`."""
+    if min is None and max is None:
+        raise TypeError("clamp needs min, max or both")
+    raised = input if min is None else np.maximum(input, min)
+    return raised if max is None else np.minimum(raised, max)
+
+
+@clamp.derivative("input")
+def _(grad: Array, input: Array, min: Array, max: Array) -> Array:
+    if min is None or max is None:
+        return keep(grad, input >= min if max is None else input <= max)
+    return keep(grad, (input >= min) & (input <= max))
+
+
+@clamp.derivative("min")
+def _(grad: Array, input: Array, min: Array, max: Array) -> Array:
+    return keep(grad, input < min if max is None else (input < min) & (min <= max))
+
+
+@clamp.derivative("max")
+def _(grad: Array, input: Array, min: Array, max: Array) -> Array:
+    return keep(grad, input > max if min is None else (input > max) | (min > max))
+
+
+@op(integers=True)
+def _where(condition: Array, input: Array, other: Array) -> Array:
+    return np.where(condition, input, other)
+
+
+@_where.derivative("input")
+def _(grad: Array, condition: Array) -> Array:
+    return keep(grad, condition)
+
+
+@_where.derivative("other")
+def _(grad: Array, condition: Array) -> Array:
+    return keep(grad, np.logical_not(condition))
+
+
+def where(condition: Tensor, input: Operand | None = None, other: Operand | None = None) -> Any:
+    """`input` where the condition holds, else `other`. With neither: where it holds."""
+    if input is None and other is None:
+        return condition.nonzero(as_tuple=True)
+    if getattr(condition, "dtype", None) != np.bool_:
+        raise TypeError("where needs a boolean tensor as its condition, such as x > 0")
+    return apply(_where, (condition, input, other))
+
+
+def masked_fill(input: Tensor, mask: Tensor, value: Operand) -> Tensor:
+    """`input`, with `value` wherever `mask` is true."""
+    return where(mask, value, input).to(input.dtype)
+
+
+def _whole(round: Any, input: Array) -> Array:
+    return round(input) if input.dtype.kind == "f" else np.copy(input)
+
+
+@op(integers=True)
+def sign(input: Array) -> Array:
+    """-1, 0 or 1."""
+    return np.sign(input)
+
+
+@op(integers=True)
+def floor(input: Array) -> Array:
+    """Rounded down."""
+    return _whole(np.floor, input)
+
+
+@op(integers=True)
+def ceil(input: Array) -> Array:
+    """Rounded up."""
+    return _whole(np.ceil, input)
+
+
+@op(integers=True)
+def round(input: Array, decimals: int = 0) -> Array:
+    """Rounded to the nearest, and halves to the even neighbour."""
+    return np.round(input, decimals) if decimals else _whole(np.rint, input)
+
+
+for _step in (sign, floor, ceil, round):
+    _step.derivative("input")(flat)

@@ -1,0 +1,3 @@
+"""Gradient descent and its refinements."""
+
+from .sgd import SGD

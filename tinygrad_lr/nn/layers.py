@@ -1,46 +1,93 @@
-"""Layers."""
+"""The plainest layers. A layer holds settings and parameters; its formula is in `functional`."""
 
-from typing import Any
+from typing import Any, Unpack
 
 from ..core.tensor import Tensor
-from ..ops.creation import zeros
+from ..ops.creation import Options, zeros
 from . import functional as F
+from . import init
 from .module import Module, Parameter
 
 
-class Linear(Module):
+class Weighted(Module):
+    """A layer with a weight whose first axis is the outputs, and perhaps a bias for each."""
+
+    def __init__(self, shape: tuple[int, ...], bias: bool, options: Options) -> None:
+        self.weight = Parameter(zeros(shape, **options))
+        self.bias = Parameter(zeros(shape[0], **options)) if bias else None
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        """Draw from ±1 / sqrt(the number of inputs to one output)."""
+        bound = max(init.fans(self.weight)[0], 1) ** -0.5
+        for parameter in (self.weight, self.bias):
+            if parameter is not None:
+                init.uniform_(parameter, -bound, bound)
+
+
+class Linear(Weighted):
     """input @ weight.T + bias"""
 
-    def __init__(self, in_features: int, out_features: int, bias: bool = True) -> None:
-        bound = in_features**-0.5
-        self.weight = Parameter(zeros(out_features, in_features).uniform_(-bound, bound))
-        self.bias = Parameter(zeros(out_features).uniform_(-bound, bound)) if bias else None
+    def __init__(
+        self, in_features: int, out_features: int, bias: bool = True, **options: Unpack[Options]
+    ) -> None:
+        self.in_features, self.out_features = in_features, out_features
+        super().__init__((out_features, in_features), bias, options)
 
     def forward(self, input: Tensor) -> Tensor:
         return F.linear(input, self.weight, self.bias)
 
 
-class ReLU(Module):
-    """max(input, 0)"""
+class Embedding(Module):
+    """A table with a trained row for each integer. Row `padding_idx` stays at zero."""
+
+    def __init__(
+        self,
+        num_embeddings: int,
+        embedding_dim: int,
+        padding_idx: int | None = None,
+        **options: Unpack[Options],
+    ) -> None:
+        self.num_embeddings, self.embedding_dim = num_embeddings, embedding_dim
+        self.padding_idx = padding_idx
+        self.weight = Parameter(zeros(num_embeddings, embedding_dim, **options))
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        """Draw from the standard normal distribution."""
+        init.normal_(self.weight)
+        if self.padding_idx is not None:
+            self.weight.data[self.padding_idx] = 0
 
     def forward(self, input: Tensor) -> Tensor:
-        return F.relu(input)
+        return F.embedding(input, self.weight, self.padding_idx)
 
 
-class MSELoss(Module):
-    """mean((input - target) ** 2)"""
+class Dropout(Module):
+    """In training, zero each element with probability `p` and scale the rest by 1 / (1 - p)."""
 
-    def forward(self, input: Tensor, target: Tensor) -> Tensor:
-        return F.mse_loss(input, target)
+    def __init__(self, p: float = 0.5, inplace: bool = False) -> None:
+        self.p = F.basic.probability("dropout's p", p)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.dropout(input, self.p, self.training)
 
 
-class Sequential(Module):
-    """Modules applied one after another."""
+class Flatten(Module):
+    """Merge axes: by default, all but the batch."""
 
-    def __init__(self, *modules: Module) -> None:
-        vars(self).update({str(i): module for i, module in enumerate(modules)})
+    def __init__(self, start_dim: int = 1, end_dim: int = -1) -> None:
+        self.start_dim, self.end_dim = start_dim, end_dim
+
+    def forward(self, input: Tensor) -> Tensor:
+        return input.flatten(self.start_dim, self.end_dim)
+
+
+class Identity(Module):
+    """The input itself. It takes any arguments, so that it can stand in for any layer."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        pass
 
     def forward(self, input: Any) -> Any:
-        for module in vars(self).values():
-            input = module(input)
         return input

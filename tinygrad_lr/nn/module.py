@@ -1,10 +1,17 @@
 """A Module is a function with parameters. It finds them by looking through its attributes."""
 
-from collections.abc import Iterator
-from typing import Any
+from __future__ import annotations
+
+import inspect
+import textwrap
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from operator import attrgetter
+from typing import TYPE_CHECKING, Any, Self
 
 from ..core.tensor import Tensor
+from ..ops.creation import zeros
 from ..ops.views import pin
+from .loading import IncompatibleKeys, load
 
 
 class Parameter(Tensor):
@@ -13,46 +20,244 @@ class Parameter(Tensor):
     __slots__ = ()
 
     def __init__(self, data: Tensor, requires_grad: bool = True) -> None:
-        pin(data)
-        self._array, self._node, self._grad, self._alias = data._array, None, None, None
+        if not isinstance(data, Tensor):
+            raise TypeError(f"Parameter takes a Tensor, not {type(data).__name__}: use tl.tensor")
+        self._array, self._node, self._grad, self._alias = data.detach()._array, None, None, None
         pin(self)
         self.requires_grad_(requires_grad)
 
+    def __repr__(self) -> str:
+        return f"Parameter containing:\n{super().__repr__()}"
+
 
 class Module:
-    """Subclass this, keep layers and parameters in attributes, and write `forward`."""
+    """Subclass this, keep layers and parameters in attributes, and write `forward`.
+
+    They are also found inside plain lists, tuples and dicts.
+    """
 
     training = True
+    _persistent: Mapping[str, bool] = {}  # the names of the buffers, and whether each is saved
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self.forward(*args, **kwargs)
+    if TYPE_CHECKING:
+        __call__: Callable[..., Any]
+        forward: Callable[..., Any]
+    else:
+        __call__ = property(attrgetter("forward"))  # module(x) is module.forward(x), at no cost
 
-    def forward(self, *args: Any, **kwargs: Any) -> Any:
-        """What the module computes."""
-        raise NotImplementedError(f"{type(self).__name__} needs a forward method")
+        def forward(self, *args, **kwargs):
+            """What the module computes."""
+            raise NotImplementedError(f"{type(self).__name__} needs a forward method")
 
-    def named_modules(self, prefix: str = "") -> Iterator[tuple[str, "Module"]]:
-        """This module and all below it, with dotted names."""
-        yield prefix, self
+    def register_buffer(self, name: str, tensor: Tensor | None, persistent: bool = True) -> None:
+        """Keep a tensor that is not trained, but moves with the model and is saved with it."""
+        self._register(name, tensor, Tensor)
+        self._persistent = {**self._persistent, name: persistent}
+
+    def register_parameter(self, name: str, param: Parameter | None) -> None:
+        """`self.name = param`"""
+        self._register(name, param, Parameter)
+
+    def add_module(self, name: str, module: Module | None) -> None:
+        """`self.name = module`"""
+        self._register(name, module, Module)
+
+    def _register(self, name: str, value: Any, kind: type) -> None:
+        if value is not None and not isinstance(value, kind):
+            raise TypeError(f"{name!r} must be a {kind.__name__}, not {value!r}")
+        if not name or "." in name or hasattr(type(self), name):
+            raise KeyError(f"the name {name!r} is empty, has a dot or is taken: choose another")
+        setattr(self, name, value)
+
+    # Finding what a module holds
+
+    def _members(self, above: tuple[Module, ...] = ()) -> dict[str, Any]:
+        """The children, parameters and buffers by name, but for links back to those `above`."""
+        path, direct, loose = (*above, self), {}, {}
         for name, value in vars(self).items():
-            if isinstance(value, Module):
-                yield from value.named_modules(f"{prefix}.{name}".lstrip("."))
+            if isinstance(value, (Module, Parameter)) or name in self._persistent:
+                direct[name] = value
+            elif isinstance(value, (list, tuple, dict)):
+                loose.update(_inside(name, value))
+        known = {id(module) for module in path}
+        direct = {name: value for name, value in direct.items() if id(value) not in known}
+        if loose:  # a list may only repeat what has a name already, which PyTorch's keys keep
+            for value in direct.values():
+                below = value._tree("", path) if isinstance(value, Module) else []
+                known.update([id(value)], (id(m) for *_, held in below for m in held.values()))
+        return direct | {name: value for name, value in loose.items() if id(value) not in known}
 
-    def modules(self) -> Iterator["Module"]:
+    def _tree(
+        self, prefix: str, above: tuple[Module, ...] = (), recurse: bool = True
+    ) -> Iterator[tuple[str, Module, dict[str, Any]]]:
+        """The dotted name and the members of this module, and then of each below it."""
+        members = self._members(above)
+        yield prefix, self, members
+        for name, value in members.items():
+            if recurse and isinstance(value, Module):
+                yield from value._tree(_dotted(prefix, name), (*above, self))
+
+    def _tensors(
+        self, prefix: str = "", recurse: bool = True, saved_only: bool = False
+    ) -> Iterator[tuple[str, Tensor]]:
+        """Each module's parameters, then its buffers."""
+        for path, module, members in self._tree(prefix, recurse=recurse):
+            for name in sorted(members, key=module._persistent.__contains__):
+                wanted = not saved_only or module._persistent.get(name, True)
+                if wanted and isinstance(members[name], Tensor):
+                    yield _dotted(path, name), members[name]
+
+    def named_parameters(self, prefix: str = "", recurse: bool = True) -> Iterator[tuple[str, Any]]:
+        """Every parameter once, with its dotted name."""
+        return _once(x for x in self._tensors(prefix, recurse) if isinstance(x[1], Parameter))
+
+    def named_buffers(self, prefix: str = "", recurse: bool = True) -> Iterator[tuple[str, Any]]:
+        """Every buffer once, with its dotted name."""
+        return _once(x for x in self._tensors(prefix, recurse) if not isinstance(x[1], Parameter))
+
+    def named_children(self) -> Iterator[tuple[str, Module]]:
+        """The modules directly below this one, with their names."""
+        return _once(x for x in self._members().items() if isinstance(x[1], Module))
+
+    def named_modules(self, *, prefix: str = "") -> Iterator[tuple[str, Module]]:
+        """This module and all below it, with dotted names."""
+        return _once((name, module) for name, module, _ in self._tree(prefix))
+
+    def parameters(self, recurse: bool = True) -> Iterator[Parameter]:
+        """Every parameter once."""
+        return (parameter for _, parameter in self.named_parameters(recurse=recurse))
+
+    def buffers(self, recurse: bool = True) -> Iterator[Tensor]:
+        """Every buffer once."""
+        return (buffer for _, buffer in self.named_buffers(recurse=recurse))
+
+    def children(self) -> Iterator[Module]:
+        """The modules directly below this one."""
+        return (module for _, module in self.named_children())
+
+    def modules(self) -> Iterator[Module]:
         """This module and all below it."""
         return (module for _, module in self.named_modules())
 
-    def named_parameters(self) -> Iterator[tuple[str, Parameter]]:
-        """Every parameter, with its dotted name."""
-        for prefix, module in self.named_modules():
-            for name, value in vars(module).items():
-                if isinstance(value, Parameter):
-                    yield f"{prefix}.{name}".lstrip("."), value
+    # Acting on all of it
 
-    def parameters(self) -> Iterator[Parameter]:
-        """Every parameter."""
-        return (parameter for _, parameter in self.named_parameters())
+    def apply(self, fn: Callable[[Module], Any]) -> Self:
+        """Call `fn` on every module, children before their parent."""
 
-    def state_dict(self, *, keep_vars: bool = False) -> dict[str, Tensor]:
-        """The parameters by name."""
-        return {name: p if keep_vars else p.detach() for name, p in self.named_parameters()}
+        def visit(module: Module, above: tuple[Module, ...]) -> None:
+            for _, child in _once(module._members(above).items()):
+                if isinstance(child, Module):
+                    visit(child, (*above, module))
+            fn(module)
+
+        visit(self, ())
+        return self
+
+    def train(self, mode: bool = True) -> Self:
+        """Switch dropout and batch normalisation to training, or with False to evaluation."""
+        self.training = mode
+        for child in self.children():
+            if not any(module is self for module in child.modules()):  # not a link back up
+                child.train(mode)  # which a subclass may have overridden
+        return self
+
+    def eval(self) -> Self:
+        """`train(False)`"""
+        return self.train(False)
+
+    def requires_grad_(self, requires_grad: bool = True) -> Self:
+        """Unfreeze or freeze every parameter."""
+        for parameter in self.parameters():
+            parameter.requires_grad_(requires_grad)
+        return self
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        """Forget the gradients of the parameters."""
+        for parameter in self.parameters():
+            if parameter.grad is not None:
+                parameter.grad = None if set_to_none else parameter.grad.detach_().zero_()
+
+    def to(self, *targets: Any, **options: Any) -> Self:
+        """Move to a device or a floating dtype, as `Tensor.to`. Parameters stay the same objects."""
+        if not (probe := zeros(0, device="cpu").to(*targets, **options)).is_floating_point():
+            raise TypeError(f"a module can only be cast to a floating dtype, not {probe.dtype}")
+        for _, tensor in _once(self._tensors()):
+            moved = tensor.detach().to(*targets, **options)
+            if not tensor.is_floating_point():  # counters and masks only change device
+                moved = tensor.detach().to(moved.device)
+            tensor.data = moved
+            if tensor._grad is not None:
+                tensor.grad = tensor._grad.to(moved)
+        return self
+
+    def cpu(self) -> Self:
+        """`to("cpu")`"""
+        return self.to("cpu")
+
+    def cuda(self) -> Self:
+        """`to("cuda")`"""
+        return self.to("cuda")
+
+    def float(self) -> Self:
+        """`to(tl.float32)`"""
+        return self.to(dtype="float32")
+
+    def double(self) -> Self:
+        """`to(tl.float64)`"""
+        return self.to(dtype="float64")
+
+    def state_dict(self, *, prefix: str = "", keep_vars: bool = False) -> dict[str, Tensor]:
+        """The parameters and buffers by name. They share memory with the model."""
+        tensors = self._tensors(saved_only=True)
+        return {prefix + name: x if keep_vars else x.detach() for name, x in tensors}
+
+    def load_state_dict(
+        self, state_dict: Mapping[str, Any], strict: bool = True
+    ) -> IncompatibleKeys:
+        """Copy values in by name: all of them or, on any error, none."""
+        return load(self.state_dict(keep_vars=True), state_dict, strict)
+
+    def extra_repr(self) -> str:
+        """The settings that `repr` shows: the constructor's arguments that it kept."""
+        settings = []
+        for name in inspect.signature(type(self).__init__).parameters:
+            value = vars(self).get(name, ...)
+            if name == "bias" and value is not ...:
+                value = value is not None and value is not False
+            if isinstance(value, (int, float, str, tuple)) and not any(_inside(name, value)):
+                settings.append(f"{name}={value!r}")
+        return ", ".join(settings)
+
+    def __repr__(self, above: tuple[Module, ...] = ()) -> str:
+        lines = [
+            f"({name}): {Module.__repr__(child, (*above, self))}"
+            for name, child in self._members(above).items()
+            if isinstance(child, Module)
+        ]
+        inside = self.extra_repr()
+        if lines:
+            inside = "\n" + textwrap.indent("\n".join([inside, *lines]).lstrip(), "  ") + "\n"
+        return f"{type(self).__name__}({inside})"
+
+
+def _inside(name: str, value: Any, above: tuple[int, ...] = ()) -> Iterator[tuple[str, Any]]:
+    """The modules and parameters in nested lists, tuples and dicts, named by position or key."""
+    if isinstance(value, (Module, Parameter)):
+        yield name, value
+    elif isinstance(value, (list, tuple, dict)) and id(value) not in above:
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            if isinstance(item, (Module, Parameter, list, tuple, dict)):
+                yield from _inside(f"{name}.{key}", item, (*above, id(value)))
+
+
+def _once(named: Iterable[tuple[str, Any]]) -> Iterator[tuple[str, Any]]:
+    """Each object under the first of its names."""
+    seen = set()
+    for name, value in named:
+        if id(value) not in seen:
+            seen.add(id(value))
+            yield name, value
+
+
+def _dotted(prefix: str, name: str) -> str:
+    return f"{prefix}.{name}" if prefix else name

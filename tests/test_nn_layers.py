@@ -1,0 +1,291 @@
+"""Every layer against PyTorch: values, gradients, and state dicts in both directions."""
+
+import math
+
+import numpy as np
+import pytest
+from common import T, close, host
+
+import tinygrad_lr as tl
+from tinygrad_lr import nn
+from tinygrad_lr.nn import functional as F
+
+IMAGES = (3, 4, 7, 9)
+LAYERS = [
+    ("Linear(5, 3)", (4, 5)),
+    ("Linear(5, 3)", (5,)),
+    ("Linear(5, 3, bias=False)", (2, 4, 5)),
+    ("Conv1d(4, 6, 3)", (2, 4, 9)),
+    ("Conv1d(4, 6, 4, padding='same', dilation=3, groups=2)", (4, 9)),
+    ("Conv2d(4, 5, 3, padding=1)", IMAGES),
+    ("Conv2d(4, 5, 1, bias=False)", IMAGES),
+    ("Conv2d(4, 6, (2, 3), (2, 1), (0, 2), (1, 2), 2)", IMAGES),
+    ("Conv2d(4, 4, 3, stride=3, groups=4, padding='valid')", IMAGES[1:]),
+    ("Conv2d(4, 5, (2, 3), padding='same')", IMAGES),
+    ("Conv2d(4, 5, 3)", (0, 4, 7, 9)),
+    ("MaxPool2d(2)", (8, 4, 12, 10)),
+    ("MaxPool2d(3, 2, 1)", IMAGES),
+    ("MaxPool2d((2, 3), 1, dilation=2)", IMAGES[1:]),
+    ("MaxPool2d(2, ceil_mode=True)", IMAGES),
+    ("MaxPool2d(2, 2, 1, ceil_mode=True)", IMAGES),
+    ("MaxPool2d(17)", (2, 1, 17, 17)),
+    ("AvgPool2d(2)", IMAGES),
+    ("AvgPool2d(3, 2, 1)", IMAGES[1:]),
+    ("AvgPool2d(3, 2, 1, count_include_pad=False)", IMAGES),
+    ("AvgPool2d((4, 3), 3, 1, ceil_mode=True)", IMAGES),
+    ("AvgPool2d((4, 3), 3, 1, True, False)", IMAGES),
+    ("AdaptiveAvgPool2d(1)", IMAGES),
+    ("AdaptiveAvgPool2d((4, 3))", IMAGES),
+    ("AdaptiveAvgPool2d((None, 11))", IMAGES[1:]),
+    ("BatchNorm1d(5)", (4, 5)),
+    ("BatchNorm1d(5, momentum=None, affine=False)", (1, 5, 3)),
+    ("BatchNorm2d(4, 1e-3, 0.3)", IMAGES),
+    ("BatchNorm2d(4, track_running_stats=False)", IMAGES),
+    ("LayerNorm(5)", (2, 3, 5)),
+    ("LayerNorm((3, 5), 0.1, bias=False)", (2, 3, 5)),
+    ("LayerNorm([5], elementwise_affine=False)", (5,)),
+    ("Dropout(0.0)", (4, 5)),
+    ("Flatten()", IMAGES),
+    ("Flatten(0, 2)", IMAGES),
+    ("Identity(7, unused=True)", (4, 5)),
+    ("RNNCell(5, 3)", (4, 5)),
+    ("GRUCell(5, 3)", (5,)),
+    ("LSTMCell(5, 3)", (4, 5)),
+    *[
+        (activation, (30, 40))
+        for activation in (
+            *("ReLU()", "LeakyReLU()", "LeakyReLU(0.3)", "ELU()", "ELU(0.4)", "SiLU()", "GELU()"),
+            *("GELU('tanh')", "Softplus()", "Softplus(2, 1)", "Sigmoid()", "Tanh()"),
+            *("Softmax(0)", "LogSoftmax(dim=1)"),
+        )
+    ],
+]
+
+
+def agree(torch, ours, theirs, *arrays):
+    """Both functions give the same values, and the same gradients for a random incoming one."""
+    results = []
+    for library, function in ((tl, ours), (torch, theirs)):
+        inputs = [library.tensor(a, requires_grad=a.dtype.kind == "f") for a in arrays]
+        out = function(*inputs)
+        out = library.stack(out) if isinstance(out, tuple) else out
+        out.backward(library.tensor(np.random.default_rng(1).normal(size=tuple(out.shape))))
+        parameters = list(function.parameters()) if isinstance(function, library.nn.Module) else []
+        results.append([out] + [x.grad for x in inputs + parameters if x.requires_grad])
+    for actual, expected in zip(*results, strict=True):
+        close(actual, expected, 1e-9, 1e-11)
+
+
+def twins(torch, source):
+    """Our layer and PyTorch's in float64, with random weights that went from theirs to ours."""
+    ours, theirs = eval(source, dict(vars(nn))).double(), eval(source, vars(torch.nn)).double()
+    torch.manual_seed(0)
+    for parameter in theirs.parameters():
+        torch.nn.init.normal_(parameter)
+    assert list(ours.state_dict()) == list(theirs.state_dict())
+    ours.load_state_dict(theirs.state_dict())
+    return ours, theirs
+
+
+def normal(*shapes):
+    random = np.random.default_rng(0)
+    return [random.normal(size=shape) for shape in shapes]
+
+
+@pytest.mark.filterwarnings("ignore:Using padding='same'")
+@pytest.mark.parametrize(("source", "shape"), LAYERS)
+def test_layer_matches_pytorch(torch, source, shape):
+    ours, theirs = twins(torch, source)
+    for training, x in zip((True, True, False), normal(shape, shape, shape)):
+        agree(torch, ours.train(training), theirs.train(training), x)
+    for name, value in theirs.state_dict().items():
+        close(ours.state_dict()[name], value, 1e-9)
+
+    fresh = eval(source, dict(vars(nn))).eval()  # and back, in float32
+    theirs.float().load_state_dict(
+        {k: torch.tensor(host(v)) for k, v in fresh.state_dict().items()}
+    )
+    x = x.astype(np.float32)
+    actual, expected = fresh(tl.tensor(x)), theirs(torch.tensor(x))
+    if isinstance(actual, tuple):
+        actual, expected = actual[0], expected[0]
+    assert actual.dtype == tl.float32
+    close(actual, expected, 1e-4, 1e-5)
+
+
+@pytest.mark.parametrize("source", ["ReLU()", "LeakyReLU(0.2)", "ELU(0.5)", "Softplus()", "GELU()"])
+def test_activations_at_zero_and_far_out(torch, source):
+    agree(torch, *twins(torch, source), np.array([0.0, 800, -800]))
+
+
+@pytest.mark.parametrize("source", ["MaxPool2d(2)", "MaxPool2d(3, 1, 1)"])
+def test_max_pool_ties_go_to_the_first_and_padding_never_wins(torch, source):
+    x = -np.random.default_rng(0).integers(1, 3, (4, 3, 8, 8)).astype(float)
+    x[0, 0, 3, 3] = math.nan
+    agree(torch, *twins(torch, source), x)
+
+
+@pytest.mark.parametrize("padding", [None, 2, -1])
+def test_embedding(torch, padding):
+    labels = np.array([[1, 2, 2], [5, 0, 1]])
+    agree(torch, *twins(torch, f"Embedding(6, 3, {padding})"), labels)
+    assert (nn.Embedding(6, 3, padding).weight == 0).sum() == (0 if padding is None else 3)
+
+
+@pytest.mark.parametrize("source", ["RNNCell(5, 3, False, 'relu')", "GRUCell(5, 3)"])
+def test_cells_with_a_state(torch, source):
+    agree(torch, *twins(torch, source), *normal((4, 5), (4, 3)))
+
+
+def test_lstm_cell_with_a_state(torch):
+    ours, theirs = twins(torch, "LSTMCell(5, 3)")
+    arrays = normal((4, 5), (4, 3), (4, 3))
+    agree(torch, lambda x, *s: ours(x, ours(x, s)), lambda x, *s: theirs(x, theirs(x, s)), *arrays)
+    close(ours.weight_hh.grad, theirs.weight_hh.grad)
+
+
+@pytest.mark.parametrize("options", [{}, {"is_causal": True}, {"scale": 0.3}, "bool", "float"])
+def test_attention(torch, options):
+    *arrays, mask = normal((2, 3, 4, 6), (2, 3, 5, 6), (2, 3, 5, 7), (2, 1, 4, 5))
+    if isinstance(options, str):
+        mask[0, 0, 1] = -math.inf  # a query that sees nothing
+        arrays, options = [*arrays, mask > -0.5 if options == "bool" else mask], {}
+    ours, theirs = (
+        lambda *x, f=library.nn.functional: f.scaled_dot_product_attention(*x, **options)
+        for library in (tl, torch)
+    )
+    agree(torch, ours, theirs, *arrays)
+
+
+def test_functional_forms(torch):
+    G = torch.nn.functional
+    for name in ("normalize", "logsigmoid", "relu"):
+        agree(torch, getattr(F, name), getattr(G, name), *normal((4, 5)))
+    agree(torch, F.conv1d, G.conv1d, *normal((2, 3, 8), (4, 3, 2), (4,)))
+    ours, theirs = (lambda x, w, f=f: f.conv2d(x, w, None, 2, padding=1) for f in (F, G))
+    agree(torch, ours, theirs, *normal(IMAGES, (2, 4, 3, 3)))
+    close(F.one_hot(tl.tensor([[2, 0]])), [[[0, 0, 1], [1, 0, 0]]])
+    assert F.one_hot(tl.tensor(1), 4).dtype == tl.int64
+
+
+def test_second_derivatives_and_vmap_through_a_cnn(torch):
+    source = (
+        "Sequential(Conv2d(4, 2, 3, 1, 1), GELU(), MaxPool2d(2), AvgPool2d(2, 1), LayerNorm(3))"
+    )
+    (x,) = normal(IMAGES)
+    results = []
+    for library, model in zip((tl, torch), twins(torch, source)):
+
+        def loss(images, model=model, library=library):
+            scores = model(images).reshape(-1, 12)
+            labels = library.tensor([3] * len(scores))
+            return library.nn.functional.cross_entropy(scores, labels)
+
+        images = library.tensor(x, requires_grad=True)
+        (slope,) = library.autograd.grad(loss(images), images, create_graph=True)
+        slope.square().sum().backward()
+        each = library.func.vmap(library.func.grad(loss))(library.tensor(x))
+        results.append((images.grad, model[0].weight.grad, each))
+    for actual, expected in zip(*results):
+        close(actual, expected, 1e-7, 1e-10)
+
+
+def test_dropout():
+    x = T(np.ones((200, 50), np.float32))
+    y = nn.Dropout(0.2)(x)
+    y.sum().backward()
+    assert set(np.unique(host(y))) == {0, 1.25}
+    assert abs((y == 0).float().mean().item() - 0.2) < 0.02
+    close(x.grad, y)
+    close(nn.Dropout(1.0)(tl.tensor([1.0, math.inf])), [0, 0])
+    assert nn.Dropout().eval()(x) is x
+
+
+def test_manual_seed_reaches_initialisation_and_dropout():
+    def run(seed):
+        tl.manual_seed(seed)
+        return host(nn.Linear(3, 3).weight), host(F.dropout(tl.ones(50)))
+
+    for first, again, other in zip(run(1), run(1), run(2)):
+        assert (first == again).all() and (first != other).any()
+
+
+@pytest.mark.parametrize("rows", [0, 1])
+def test_batch_norm_refuses_one_row_and_keeps_its_statistics(rows):
+    layer = nn.BatchNorm1d(3)
+    with pytest.raises(ValueError, match="more than 1 value"):
+        layer(tl.ones(rows, 3))
+    for name, value in nn.BatchNorm1d(3).state_dict().items():
+        close(layer.state_dict()[name], value)
+    assert layer.eval()(tl.ones(rows, 3)).shape == (rows, 3)
+
+
+def test_layer_norm_of_large_close_values():
+    close(F.layer_norm(tl.tensor([9999.0, 10000, 10001]), (3,)), [-1.2247, 0, 1.2247], 1e-4)
+
+
+def test_an_empty_batch_through_linear():
+    layer = nn.Linear(3, 2)
+    layer(tl.zeros(0, 3)).sum().backward()
+    close(layer.weight.grad, np.zeros((2, 3)))
+    close(layer.bias.grad, np.zeros(2))
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        *("Linear(90, 70)", "Conv2d(20, 700, 3, groups=2)", "Embedding(90, 70)"),
+        *("LSTMCell(20, 100)", "BatchNorm2d(4)", "LayerNorm(4)"),
+    ],
+)
+def test_default_initialisation(torch, source):
+    torch.manual_seed(0)
+    ours, theirs = (eval(source, dict(vars(library))) for library in (nn, torch.nn))
+    for actual, expected in zip(ours.parameters(), theirs.parameters(), strict=True):
+        for statistic in (np.std, lambda x: np.quantile(np.abs(x), 0.95)):
+            close(statistic(host(actual)), statistic(host(expected)), 0.15)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        *("uniform_(w, -1, 3)", "normal_(w, 2, 3)", "constant_(w, 4)", "zeros_(w)", "ones_(w)"),
+        *("xavier_uniform_(w, calculate_gain('tanh'))", "xavier_normal_(w)"),
+        *("kaiming_uniform_(w, a=2)", "kaiming_normal_(w, mode='fan_out', nonlinearity='relu')"),
+    ],
+)
+def test_init(torch, call):
+    torch.manual_seed(0)
+    results = []
+    for library in (tl, torch):
+        w = library.zeros(100, 40, 3, 3, requires_grad=True)
+        assert eval(call, vars(library.nn.init) | {"w": w}) is w and w.is_leaf
+        results.append(np.quantile(host(w), [0.02, 0.2, 0.8, 0.98]))
+    close(*results, 0.02, 0.04 * results[1].std())
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        ("nn.Conv2d(3, 4, 3)(ones(2, 1, 8, 8))", "3 channels"),
+        ("nn.Conv2d(3, 4, 5)(ones(2, 3, 4, 4))", "does not fit"),
+        ("nn.Conv2d(3, 4, 3, groups=2)", "must divide"),
+        ("nn.Conv2d(3, 4, 3, stride=0)", "at least 1"),
+        ("nn.Conv2d(3, 4, 3, 2, 'same')(ones(1, 3, 8, 8))", "stride 1"),
+        ("nn.Conv2d(3, 4, 3, padding_mode='reflect')", "padding_mode"),
+        ("nn.MaxPool2d(2, padding=2)(ones(1, 1, 4, 4))", "half"),
+        ("nn.MaxPool2d(2)(ones(4, 4))", "channels"),
+        ("nn.BatchNorm2d(3)(ones(4, 3))", "4 axes"),
+        ("nn.BatchNorm1d(3)(ones(4, 1))", "features"),
+        ("nn.LayerNorm(3)(ones(4, 1))", "ends in"),
+        ("nn.Embedding(3, 2)(tensor([-1]))", "out of range"),
+        ("nn.Embedding(3, 2)(ones(2))", "long"),
+        ("nn.Dropout(1.5)", "between 0 and 1"),
+        ("nn.GRUCell(2, 3)(ones(4, 2), ones(1, 3))", "needs a state"),
+        ("nn.Softmax()(ones(2, 3, 4))", "dim=-1"),
+        ("nn.functional.one_hot(tensor([3]), 3)", "out of range"),
+    ],
+)
+def test_mistakes_are_named(call, message):
+    with pytest.raises((ValueError, TypeError, IndexError), match=message):
+        eval(call, dict(vars(tl)))

@@ -1,0 +1,28 @@
+"""The formula of each layer and loss, as a function that holds no state."""
+
+from ...ops.shapes import pad
+from ...ops.smooth import sigmoid, tanh
+from . import basic
+from .activations import (
+    elu,
+    gelu,
+    leaky_relu,
+    log_softmax,
+    logsigmoid,
+    relu,
+    silu,
+    softmax,
+    softplus,
+)
+from .attention import scaled_dot_product_attention
+from .basic import dropout, embedding, linear, one_hot
+from .classification import (
+    binary_cross_entropy,
+    binary_cross_entropy_with_logits,
+    cross_entropy,
+    nll_loss,
+)
+from .convolution import conv1d, conv2d
+from .normalization import batch_norm, layer_norm, normalize
+from .pooling import adaptive_avg_pool2d, avg_pool2d, max_pool2d
+from .regression import l1_loss, mse_loss, smooth_l1_loss

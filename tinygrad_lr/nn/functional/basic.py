@@ -1,0 +1,91 @@
+"""Linear maps, table look-ups and dropout."""
+
+import numpy as np
+
+from ...backend import Array, arange, cast, check_range, keep, total
+from ...core.op import apply, op
+from ...core.tensor import Tensor, wrap
+from ...ops.indexing import _index
+from ...ops.linalg import as_rows
+from ...ops.piecewise import where
+from ...ops.random import rand
+
+
+@op(shapes="(...,k),(m,k),(m)", expects="the input's last axis must be the weight's second")
+def linear(input: Array, weight: Array, bias: Array = None) -> Array:
+    """input @ weight.T + bias"""
+    out = input @ weight.T if input.ndim <= 2 else as_rows(input) @ weight.T
+    out = out if bias is None else out + bias
+    return out if input.ndim <= 2 else out.reshape((*input.shape[:-1], weight.shape[0]))
+
+
+@linear.derivative("input")
+def _(grad: Array, weight: Array) -> Array:
+    if grad.ndim <= 2:
+        return grad @ weight
+    return (as_rows(grad) @ weight).reshape((*grad.shape[:-1], weight.shape[1]))
+
+
+@linear.derivative("weight")
+def _(grad: Array, input: Array) -> Array:
+    return as_rows(grad).T @ as_rows(input)
+
+
+@linear.derivative("bias")
+def _(grad: Array) -> Array:
+    return total(as_rows(grad), (0,), False)
+
+
+def integers(what: str, x: Tensor) -> Array:
+    """The array in a tensor that must hold integers."""
+    if not isinstance(x, Tensor):
+        raise TypeError(f"{what} must be a Tensor, not {type(x).__name__}: use tl.tensor")
+    if x.dtype.kind not in "iu":
+        raise TypeError(f"{what} must hold integers, not {x.dtype}: convert with .long()")
+    return x._array if x.dtype == np.int64 else cast(x._array, np.dtype(np.int64))
+
+
+def probability(what: str, p: float) -> float:
+    """`p`, once it is known to be between 0 and 1."""
+    if not 0 <= p <= 1:
+        raise ValueError(f"{what} must be between 0 and 1, not {p}")
+    return p
+
+
+def embedding(input: Tensor, weight: Tensor, padding_idx: int | None = None) -> Tensor:
+    """weight[input]. Row `padding_idx` gets no gradient."""
+    rows = check_range(integers("embedding's input", input), 0, len(weight), "embedding index")
+    out = apply(_index, (weight, (0,), wrap(rows)))
+    if padding_idx is None:
+        return out
+    return where((input == range(len(weight))[padding_idx])[..., None], wrap(out._array), out)
+
+
+def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
+    """A new last axis with 1 at each label and 0 elsewhere. By default it ends at the largest."""
+    labels = integers("one_hot's input", tensor)
+    classes = int(tensor.max()) + 1 if num_classes == -1 else num_classes
+    return wrap(matches(check_range(labels, 0, classes, "label"), classes)).long()
+
+
+def matches(labels: Array, classes: int) -> Array:
+    """One-hot rows of booleans. A label that is no class gives a row that is all false."""
+    return labels[..., None] == arange(classes, labels)
+
+
+@op
+def _dropout(input: Array, kept: Array, scale: float) -> Array:
+    return keep(input, kept) * scale
+
+
+@_dropout.derivative("input")
+def _(grad: Array, kept: Array, scale: float) -> Array:
+    return keep(grad, kept) * scale
+
+
+def dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
+    """Zero each element with probability `p`, and scale the rest so that the mean is unchanged."""
+    if probability("dropout's p", p) == 0 or not training:
+        return input
+    kept = rand(input.shape, dtype=np.float32, device=input.device) >= p
+    return apply(_dropout, (input, kept, 1 / (1 - p) if p < 1 else 0.0))

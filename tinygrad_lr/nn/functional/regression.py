@@ -1,0 +1,67 @@
+"""Losses for predicting numbers. `reduction` is "mean", "sum", or "none" for one per element."""
+
+import math
+
+from ...backend import Array
+from ...core.op import apply, op
+from ...core.tensor import Tensor
+
+
+def check_shapes(name: str, input: Tensor, target: Tensor) -> None:
+    """Refuse to broadcast: (n, 1) against (n,) would give a wrong loss that looks right."""
+    if input.shape != target.shape:
+        raise ValueError(
+            f"{name} got shapes {input.shape} and {target.shape}, and would compare every "
+            "prediction with every target: match them with squeeze() or unsqueeze()"
+        )
+
+
+def reduced(losses: Tensor, reduction: str) -> Tensor:
+    """The mean of the losses, their sum, or the losses as they are."""
+    if reduction not in ("mean", "sum", "none"):
+        raise ValueError(f"reduction must be 'mean', 'sum' or 'none', not {reduction!r}")
+    return losses if reduction == "none" else losses.sum() if reduction == "sum" else losses.mean()
+
+
+@op(shapes="(...),(...)")
+def _mse_loss(input: Array, target: Array) -> Array:
+    error = (input - target).reshape(-1)
+    return error @ error / math.prod(error.shape)
+
+
+@_mse_loss.derivative("input")
+def _(grad: Array, input: Array, target: Array) -> Array:
+    return (input - target) * (grad * 2 / math.prod(input.shape))
+
+
+@_mse_loss.derivative("target")
+def _(grad: Array, input: Array, target: Array) -> Array:
+    return (target - input) * (grad * 2 / math.prod(input.shape))
+
+
+def mse_loss(input: Tensor, target: Tensor, *, reduction: str = "mean") -> Tensor:
+    """mean((input - target) ** 2)"""
+    check_shapes("mse_loss", input, target)
+    if reduction == "mean":
+        return apply(_mse_loss, (input, target))
+    return reduced((input - target).square(), reduction)
+
+
+def l1_loss(input: Tensor, target: Tensor, *, reduction: str = "mean") -> Tensor:
+    """mean(|input - target|)"""
+    check_shapes("l1_loss", input, target)
+    return reduced((input - target).abs(), reduction)
+
+
+def smooth_l1_loss(
+    input: Tensor, target: Tensor, *, reduction: str = "mean", beta: float = 1.0
+) -> Tensor:
+    """The mean of error ** 2 / (2 * beta) where |error| < beta, else of |error| - beta / 2."""
+    check_shapes("smooth_l1_loss", input, target)
+    if beta < 0:
+        raise ValueError(f"beta must not be negative, and is {beta}")
+    if beta == 0:
+        return l1_loss(input, target, reduction=reduction)
+    error = input - target
+    slope = (error / beta).clamp(-1, 1)
+    return reduced(slope * (error - slope * (beta / 2)), reduction)

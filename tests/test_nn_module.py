@@ -117,7 +117,7 @@ def test_tied_weights_stay_tied(way, tmp_path):
         (lambda state: state.update(extra=tl.ones(1)), "unexpected keys.*extra"),
         (lambda state: state.update({"1.bias": tl.ones(1)}), r"1.bias is \(1,\).*\(3,\)"),
         (lambda state: state.update({"1.bias": "text"}), "not a tensor"),
-        (lambda state: state.update({"1.bias": np.array(list("abc"))}), "convert|floats"),
+        (lambda state: state.update({"1.bias": np.array(list("abc"))}), "needs numbers"),
     ],
 )
 def test_a_failed_load_leaves_the_model_as_it_was(change, message):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextvars
 import inspect
 import textwrap
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -12,6 +13,9 @@ from ..core.tensor import Tensor
 from ..ops.creation import zeros
 from ..ops.views import pin
 from .loading import IncompatibleKeys, load
+
+# The modules whose train() is running, so that a child's link to its parent is not followed.
+_switching: contextvars.ContextVar[tuple[Module, ...]] = contextvars.ContextVar("", default=())
 
 
 class Parameter(Tensor):
@@ -73,7 +77,8 @@ class Module:
 
     def _members(self, above: tuple[Module, ...] = ()) -> dict[str, Any]:
         """The children, parameters and buffers by name, but for links back to those `above`."""
-        path, direct, loose = (*above, self), {}, {}
+        path, direct = (*above, self), {}
+        loose: dict[str, Any] = {}
         for name, value in vars(self).items():
             if isinstance(value, (Module, Parameter)) or name in self._persistent:
                 direct[name] = value
@@ -156,9 +161,11 @@ class Module:
     def train(self, mode: bool = True) -> Self:
         """Switch dropout and batch normalisation to training, or with False to evaluation."""
         self.training = mode
-        for child in self.children():
-            if not any(module is self for module in child.modules()):  # not a link back up
-                child.train(mode)  # which a subclass may have overridden
+        above, context = _switching.get(), contextvars.copy_context()
+        context.run(_switching.set, (*above, self))
+        for child in self._members(above).values():
+            if isinstance(child, Module):
+                context.run(child.train, mode)  # a subclass may have its own
         return self
 
     def eval(self) -> Self:
@@ -178,7 +185,7 @@ class Module:
                 parameter.grad = None if set_to_none else parameter.grad.detach_().zero_()
 
     def to(self, *targets: Any, **options: Any) -> Self:
-        """Move to a device or a floating dtype, as `Tensor.to`. Parameters stay the same objects."""
+        """Move to a device or a floating dtype. The parameters stay the same objects."""
         if not (probe := zeros(0, device="cpu").to(*targets, **options)).is_floating_point():
             raise TypeError(f"a module can only be cast to a floating dtype, not {probe.dtype}")
         for _, tensor in _once(self._tensors()):

@@ -18,6 +18,7 @@ from ...core.tensor import Tensor
 
 Sizes = int | Sequence[int]
 Padding = tuple[tuple[int, int], ...]  # (before, after) for each axis that the window slides on
+Window = tuple[Shape, Padding, Shape]  # how it moves: stride, padding and dilation
 
 
 def per_axis(name: str, sizes: Any, axes: int, least: int = 1) -> Shape:
@@ -50,19 +51,18 @@ def _frame(shape: Shape, padding: Padding) -> tuple[Shape, tuple[slice, ...]]:
     return tuple(n + sum(pair) for n, pair in sides), (slice(None), *inside)
 
 
-def unfold(
-    x: Array, size: Shape, stride: Shape, padding: Padding, dilation: Shape, fill: float = 0
-) -> Array:
+def unfold(x: Array, size: Shape, window: Window, fill: float = 0) -> Array:
     """Every window of the padded input, as (channels, *size, *positions, batch)."""
-    padded = batch_last(x)
+    (stride, padding, dilation), padded = window, batch_last(x)
     if any(map(any, padding)):
         lengths, inside = _frame(x.shape, padding)
         padded = assign(full(x, (x.shape[1], *lengths, x.shape[0]), fill, x.dtype), padded, inside)
     return windows(packed(padded), 1, size, stride, dilation)
 
 
-def fold(parts: Array, shape: Shape, stride: Shape, padding: Padding, dilation: Shape) -> Array:
+def fold(parts: Array, shape: Shape, window: Window) -> Array:
     """The gradient of `unfold`: add each window back in its place in an input of `shape`."""
+    stride, padding, dilation = window
     lengths, inside = _frame(shape, padding)
     return batch_first(overlap(parts, 1, lengths, stride, dilation)[inside])
 
@@ -74,31 +74,25 @@ def _matrices(x: Array, groups: int, row_axes: int = 1) -> Array:
 
 
 @op
-def _convolution(
-    input: Array, weight: Array, bias: Array, window: tuple[Any, ...], groups: int
-) -> Array:
-    parts, axes = unfold(input, weight.shape[2:], *window), weight.ndim - 1
+def _convolution(input: Array, weight: Array, bias: Array, window: Window, groups: int) -> Array:
+    parts, axes = unfold(input, weight.shape[2:], window), weight.ndim - 1
     out = _matrices(weight, groups) @ _matrices(parts, groups, axes)
     out = out if bias is None else out + _matrices(bias, groups)
     return batch_first(out.reshape((weight.shape[0], *parts.shape[axes:])))
 
 
 @_convolution.derivative("input")
-def _(
-    grad: Array, input_shape: Shape, weight: Array, window: tuple[Any, ...], groups: int
-) -> Array:
+def _(grad: Array, input_shape: Shape, weight: Array, window: Window, groups: int) -> Array:
     grad = batch_last(grad)
     parts = _matrices(weight, groups).mT @ _matrices(grad, groups)
     parts = parts.reshape((input_shape[1], *weight.shape[2:], *grad.shape[1:]))
-    return fold(parts, input_shape, *window)
+    return fold(parts, input_shape, window)
 
 
 @_convolution.derivative("weight")
-def _(
-    grad: Array, input: Array, weight_shape: Shape, window: tuple[Any, ...], groups: int
-) -> Array:
+def _(grad: Array, input: Array, weight_shape: Shape, window: Window, groups: int) -> Array:
     # The columns are many times larger than the input, so they are made again and not saved.
-    columns = _matrices(unfold(input, weight_shape[2:], *window), groups, input.ndim - 1)
+    columns = _matrices(unfold(input, weight_shape[2:], window), groups, input.ndim - 1)
     return (columns @ _matrices(batch_last(grad), groups).mT).mT.reshape(weight_shape)
 
 

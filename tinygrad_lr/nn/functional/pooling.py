@@ -9,35 +9,35 @@ from ...backend import Array, Shape, arange, cast, keep, total
 from ...core.op import apply, op
 from ...core.tensor import Tensor
 from ...ops.shapes import cat, pad
-from .convolution import Sizes, batch_first, batch_last, fold, packed, per_axis, unfold
+from .convolution import Sizes, Window, batch_first, batch_last, fold, packed, per_axis, unfold
 
 
 @op
-def _max_pool(input: Array, size: Shape, window: tuple[Any, ...]) -> Array:
-    return batch_first(np.max(unfold(input, size, *window, fill=-math.inf), axis=(1, 2)))
+def _max_pool(input: Array, size: Shape, window: Window) -> Array:
+    return batch_first(np.max(unfold(input, size, window, fill=-math.inf), axis=(1, 2)))
 
 
 @_max_pool.derivative("input")
-def _(grad: Array, input: Array, size: Shape, window: tuple[Any, ...], out: Array) -> Array:
-    parts, count = unfold(input, size, *window, fill=-math.inf), math.prod(size)
+def _(grad: Array, input: Array, size: Shape, window: Window, out: Array) -> Array:
+    parts, count = unfold(input, size, window, fill=-math.inf), math.prod(size)
     winners = (parts == batch_last(out)[:, None, None]) | np.isnan(parts)
     # Of equal winners the first takes the gradient: number them downwards, and find the highest.
     countdown = cast(count - arange(count, input), np.min_scalar_type(count))
     ranks = winners * countdown.reshape((*size, 1, 1, 1))
     first = ranks == np.max(ranks, axis=(1, 2), keepdims=True)
-    return fold(keep(packed(batch_last(grad))[:, None, None], first), input.shape, *window)
+    return fold(keep(packed(batch_last(grad))[:, None, None], first), input.shape, window)
 
 
 @op
-def _sum_pool(input: Array, size: Shape, window: tuple[Any, ...]) -> Array:
-    return batch_first(total(unfold(input, size, *window), (1, 2), False))
+def _sum_pool(input: Array, size: Shape, window: Window) -> Array:
+    return batch_first(total(unfold(input, size, window), (1, 2), False))
 
 
 @_sum_pool.derivative("input")
-def _(grad: Array, input_shape: Shape, size: Shape, window: tuple[Any, ...]) -> Array:
+def _(grad: Array, input_shape: Shape, size: Shape, window: Window) -> Array:
     grad = packed(batch_last(grad))
     parts = np.broadcast_to(grad[:, None, None], (grad.shape[0], *size, *grad.shape[1:]))
-    return fold(parts, input_shape, *window)
+    return fold(parts, input_shape, window)
 
 
 def _check_images(input: Tensor) -> None:
@@ -47,7 +47,7 @@ def _check_images(input: Tensor) -> None:
 
 def _window(
     input: Tensor, size: Any, stride: Any, padding: Any, dilation: Any, ceil_mode: bool
-) -> tuple[Shape, tuple[Any, ...]]:
+) -> tuple[Shape, Window]:
     """The size of the window, and its (stride, padding, dilation)."""
     _check_images(input)
     size, stride = per_axis("kernel_size", size, 2), per_axis("stride", stride or size, 2)
@@ -62,7 +62,7 @@ def _window(
     return size, (stride, tuple(sides), dilation)
 
 
-def _pool(pool: Any, input: Tensor, size: Shape, window: tuple[Any, ...]) -> Tensor:
+def _pool(pool: Any, input: Tensor, size: Shape, window: Window) -> Tensor:
     if input.ndim == 3:
         return apply(pool, (input[None], size, window))[0]
     return apply(pool, (input, size, window))

@@ -1,3 +1,9 @@
-"""Gradient descent and its refinements."""
+"""Gradient descent and its refinements.
 
+`foreach=` and `fused=` choose among PyTorch's implementations. They are accepted and do nothing.
+"""
+
+from . import lr_scheduler
+from .adaptive import Adam, AdamW, RMSprop
+from .optimizer import Optimizer
 from .sgd import SGD

@@ -1,32 +1,47 @@
 """Stochastic gradient descent."""
 
-from collections.abc import Iterable
-from typing import Any
+from .. import backend
+from ..backend import Array
+from ..core.tensor import Tensor, wrap
+from .optimizer import Group, Optimizer, Params, options
 
-from ..core.memory import note_write
-from ..core.tensor import Tensor
 
+class SGD(Optimizer):
+    """param -= lr * grad, where grad includes weight_decay * param.
 
-class SGD:
-    """parameter -= lr * gradient"""
+    With momentum, velocity = momentum * velocity + (1 - dampening) * grad takes the place of grad.
+    Nesterov's form looks one step ahead, to grad + momentum * velocity.
+    """
 
-    def __init__(self, params: Iterable[Tensor], lr: float = 1e-3) -> None:
-        self.param_groups: list[dict[str, Any]] = [
-            {"params": list(dict.fromkeys(params)), "lr": lr}
-        ]
+    _buffers = ("momentum_buffer",)
 
-    def zero_grad(self) -> None:
-        """Forget the gradients."""
-        for group in self.param_groups:
-            for parameter in group["params"]:
-                parameter._grad = None
+    def __init__(
+        self,
+        params: Params,
+        lr: float = 1e-3,
+        momentum: float = 0,
+        dampening: float = 0,
+        weight_decay: float = 0,
+        nesterov: bool = False,
+        *,
+        maximize: bool = False,
+        foreach: bool | None = None,
+        fused: bool | None = None,
+    ) -> None:
+        if nesterov and (momentum <= 0 or dampening != 0):
+            raise ValueError("nesterov=True needs a momentum above 0, and no dampening")
+        own = options(lr=lr, momentum=momentum, dampening=dampening, weight_decay=weight_decay)
+        super().__init__(params, {**own, "nesterov": nesterov, "maximize": maximize})
 
-    def step(self) -> None:
-        """Move each parameter against its gradient."""
-        written = []
-        for group in self.param_groups:
-            for parameter in group["params"]:
-                if parameter._grad is not None:
-                    parameter._array -= group["lr"] * parameter._grad._array
-                    written.append(parameter._array)
-        note_write("optimizer.step()", written)
+    def _update(self, param: Tensor, grad: Array, group: Group) -> None:
+        if group["weight_decay"]:
+            grad = param._array * group["weight_decay"] + grad
+        if momentum := group["momentum"]:
+            state = self.state[param]
+            if (velocity := state.get("momentum_buffer")) is None:
+                velocity = state["momentum_buffer"] = wrap(backend.copy(grad))
+            else:
+                velocity._array *= momentum
+                velocity._array += grad * (1 - group["dampening"]) if group["dampening"] else grad
+            grad = velocity._array * momentum + grad if group["nesterov"] else velocity._array
+        param._array -= grad * group["lr"]

@@ -1,0 +1,175 @@
+"""What all optimizers share: groups of parameters, state for each one, and the loop over them."""
+
+import copy
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from .. import backend
+from ..backend import Array
+from ..core.memory import note_write
+from ..core.mode import enable_grad
+from ..core.op import quiet
+from ..core.tensor import Tensor, wrap
+
+Group = dict[str, Any]  # "params", and the options that apply to them, such as "lr"
+Params = Iterable[Tensor] | Iterable[Group]
+
+
+class Optimizer:
+    """Subclass this and write `step`, which reads `self.param_groups` and `self.state[param]`."""
+
+    _buffers: tuple[str, ...] = ()  # the entries of the state that have their parameter's shape
+
+    def __init__(self, params: Params, defaults: dict[str, Any]) -> None:
+        self.defaults, self.state = defaults, State()
+        self.param_groups: list[Group] = []
+        given = _listed(params)
+        if not given:
+            raise ValueError("the optimizer got no parameters: pass it a fresh model.parameters()")
+        for group in given if isinstance(given[0], dict) else [{"params": given}]:
+            self.add_param_group(group)
+
+    def add_param_group(self, param_group: Group) -> None:
+        """Train more parameters, as in `{"params": layer.parameters(), "lr": 0.1}`."""
+        given = param_group["params"]
+        params = [given] if isinstance(given, Tensor) else _listed(given)
+        for param in params:
+            if not isinstance(param, Tensor):
+                raise TypeError(f"expected tensors, as from model.parameters(), not {type(param)}")
+            if not param.is_leaf:
+                raise ValueError(
+                    f"only a leaf can be trained, and this tensor is the result of {param.grad_fn}"
+                    ": call requires_grad_() after the arithmetic or the .to(), not before"
+                )
+        if not set(params).isdisjoint(self._params()):
+            raise ValueError("a parameter is in two groups: keep it in one")
+        # Tied weights may be listed twice, but they take one step.
+        self.param_groups.append(
+            {**self.defaults, **param_group, "params": [*dict.fromkeys(params)]}
+        )
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        """Forget the gradients, or with `set_to_none=False` fill them with zeros."""
+        for group in self.param_groups:
+            for param in group["params"]:
+                if set_to_none or param._node is None:  # zeros would keep a frozen one moving
+                    param._grad = None
+                elif param._grad is not None:
+                    param._grad.detach_().zero_()
+
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        """Update each parameter that has a gradient. A `closure` runs first, and gives the loss."""
+        loss = None if closure is None else enable_grad()(closure)()
+        written, run = [], quiet.copy().run
+        for group in self.param_groups:
+            for param in group["params"]:
+                if param._grad is not None:
+                    grad = -param._grad._array if group.get("maximize") else param._grad._array
+                    run(self._update, param, grad, group)
+                    written.append(param._array)
+        for state in self.state.values():
+            written += [value._array for value in state.values() if isinstance(value, Tensor)]
+        note_write("optimizer.step()", written)
+        return loss
+
+    def _update(self, param: Tensor, grad: Array, group: Group) -> None:
+        """Move one parameter. So that `jit` can trace it, this changes arrays only with `+=` and
+        its kin, and never looks at their values or at the learning rate's."""
+        raise NotImplementedError(f"{type(self).__name__} needs a step method")
+
+    def state_dict(self) -> dict[str, Any]:
+        """The state and the groups, with a number in place of each parameter."""
+        numbers = {param: i for i, param in enumerate(self._params())}
+        state = {i: dict(self.state[p]) for p, i in numbers.items() if self.state.get(p)}
+        groups = [{**g, "params": [numbers[p] for p in g["params"]]} for g in self.param_groups]
+        return {"state": state, "param_groups": groups}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Go on from a copy of `state_dict`. If it does not fit, raise and change nothing."""
+        if not {"state", "param_groups"} <= state_dict.keys():
+            raise ValueError(f"expected an optimizer's state dict, but got keys {list(state_dict)}")
+        saved, state = copy.deepcopy(state_dict), State()
+        groups = saved["param_groups"]
+        given, expected = [[len(g["params"]) for g in each] for each in (groups, self.param_groups)]
+        if given != expected:
+            raise ValueError(f"the state dict has groups of {given} parameters, not {expected}")
+        if missing := [name for group in groups for name in self.defaults if name not in group]:
+            raise ValueError(f"the state dict lacks {missing}: is it from {type(self).__name__}?")
+        for i, param in zip([i for group in groups for i in group["params"]], self._params()):
+            for name, value in saved["state"].get(i, {}).items():
+                if name in self._buffers and value is not None and value.shape != param.shape:
+                    raise ValueError(
+                        f"{name!r} of parameter {i} has shape {value.shape} in the state dict, "
+                        f"but that parameter has shape {param.shape}: is it for another model?"
+                    )
+                state[param][name] = _moved(name, value, param)
+        self.state = state
+        for group, options in zip(self.param_groups, groups):
+            group.update(options, params=group["params"])
+
+    def _params(self) -> list[Tensor]:
+        return [param for group in self.param_groups for param in group["params"]]
+
+    def __repr__(self) -> str:
+        groups = [{**group, "params": len(group["params"])} for group in self.param_groups]
+        return f"{type(self).__name__}({', '.join(map(str, groups))})"
+
+
+class State(dict[Tensor, dict[str, Any]]):
+    """A dict for each parameter, whose tensors follow it to another dtype or device."""
+
+    def __init__(self) -> None:
+        self.last_seen: dict[Tensor, tuple[Any, str]] = {}
+
+    def __getitem__(self, param: Tensor) -> dict[str, Any]:
+        state, now = self.setdefault(param, {}), (param._array.dtype, param.device)
+        if self.last_seen.setdefault(param, now) != now:
+            self.last_seen[param] = now
+            state.update({name: _moved(name, value, param) for name, value in state.items()})
+        return state
+
+
+def _moved(name: str, value: Any, param: Tensor) -> Any:
+    if not isinstance(value, Tensor):
+        return value
+    if name == "step":
+        return value.to("cpu", np.float64)
+    return value.to(param.device, param.dtype if value.is_floating_point() else None)
+
+
+def _listed(params: Any) -> list[Any]:
+    if isinstance(params, (Tensor, set, dict)):  # a set has no order for a state dict to rely on
+        raise TypeError(f"expected a list of parameters or groups, not a {type(params).__name__}")
+    return list(params)
+
+
+def options(**values: Any) -> dict[str, Any]:
+    """The defaults of an optimizer, none of which may be negative."""
+    for name, value in values.items():
+        if not value >= 0:
+            raise ValueError(f"{name} must be 0 or more, not {value}")
+    return {**values, "lr": float(values["lr"])}
+
+
+def buffer(state: dict[str, Any], name: str, like: Array) -> Tensor:
+    """`state[name]`, which starts as zeros."""
+    if name not in state:
+        state[name] = wrap(backend.full(like, like.shape, 0, like.dtype))
+    return state[name]
+
+
+def count_step(state: dict[str, Any]) -> Array:
+    """Add one to `state["step"]` and return it. In float64, 1 - 0.999^step keeps its digits."""
+    if "step" not in state:
+        state["step"] = wrap(np.zeros((), np.float64))
+    state["step"]._array += 1.0
+    return state["step"]._array[()]
+
+
+def average(mean: Tensor, value: Array, decay: float) -> Array:
+    """Update a running average: mean = decay * mean + (1 - decay) * value."""
+    mean._array *= decay
+    mean._array += value * (1 - decay)
+    return mean._array

@@ -1,3 +1,3 @@
 """Helpers around training."""
 
-from . import checkpoint
+from . import checkpoint, data

@@ -1,0 +1,183 @@
+"""Data sets, and the loader that cuts them into batches."""
+
+import math
+import operator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import accumulate, chain, islice
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+
+from .. import backend
+from ..backend import Generator
+from ..core.tensor import Tensor, wrap
+from ..ops.creation import tensor
+from ..ops.random import randint, randperm
+from ..ops.shapes import stack
+
+Sample = TypeVar("Sample", covariant=True)
+
+
+class Dataset(Generic[Sample]):
+    """Subclass this and write `__len__`, and `__getitem__` for one sample."""
+
+    def __getitem__(self, index: Any) -> Sample:
+        raise NotImplementedError(f"{type(self).__name__} needs a __getitem__ method")
+
+
+class TensorDataset(Dataset[tuple[Tensor, ...]]):
+    """Sample i is row i of each tensor."""
+
+    def __init__(self, *tensors: Tensor) -> None:
+        if not all(isinstance(x, Tensor) for x in tensors):
+            raise TypeError("TensorDataset takes tensors: wrap each array in tl.tensor(...)")
+        if len({len(x) for x in tensors}) != 1:
+            raise ValueError(f"expected equal numbers of rows, not {[len(x) for x in tensors]}")
+        self.tensors = tensors
+
+    def __getitem__(self, index: Any) -> tuple[Tensor, ...]:
+        return tuple(x[index] for x in self.tensors)
+
+    def __len__(self) -> int:
+        return len(self.tensors[0])
+
+
+class Subset(Dataset[Any]):
+    """The samples of `dataset` at `indices`."""
+
+    def __init__(self, dataset: Any, indices: Any) -> None:
+        self.dataset, self.indices = dataset, indices
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, list):
+            return self.dataset[[self.indices[i] for i in index]]
+        return self.dataset[self.indices[index]]
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+
+def random_split(
+    dataset: Any, lengths: Sequence[float], generator: Generator | None = None
+) -> list[Subset]:
+    """Deal the samples at random into subsets. `lengths` are counts, or fractions of the whole."""
+    total, counts = len(dataset), list(lengths)
+    if math.isclose(sum(lengths), 1):
+        counts = [math.floor(total * fraction) for fraction in lengths]
+        for i in range(total - int(sum(counts))):
+            counts[i % len(counts)] += 1
+    if sum(counts) != total or any(count < 0 or count % 1 for count in counts):
+        raise ValueError(f"expected counts that sum to {total} or fractions of 1, not {lengths}")
+    order = randperm(total, generator=generator, device="cpu").tolist()
+    ends = list(accumulate(map(int, counts)))
+    return [Subset(dataset, order[start:end]) for start, end in zip([0, *ends], ends)]
+
+
+class RandomSampler:
+    """Indices in a new random order on each pass: by default, every index once."""
+
+    def __init__(
+        self,
+        data_source: Any,
+        replacement: bool = False,
+        num_samples: int | None = None,
+        generator: Generator | None = None,
+    ) -> None:
+        if num_samples is not None and (num_samples < 1 or not len(data_source)):
+            raise ValueError(f"cannot draw {num_samples} samples from {len(data_source)}")
+        self.data_source, self.replacement = data_source, replacement
+        self.num_samples, self.generator = num_samples, generator
+
+    def __len__(self) -> int:
+        return self.num_samples or len(self.data_source)
+
+    def __iter__(self) -> Iterator[int]:
+        return islice(chain.from_iterable(self._endless()), len(self))
+
+    def _endless(self, block: int = 4096) -> Iterator[list[int]]:
+        """A block at a time, since `num_samples` may be far more than memory holds."""
+        while count := len(self.data_source):
+            if self.replacement:
+                drawn = randint(count, (block,), generator=self.generator, device="cpu").numpy()
+            else:
+                drawn = randperm(count, generator=self.generator, device="cpu").numpy()
+            yield from (drawn[i : i + block].tolist() for i in range(0, len(drawn), block))
+
+
+def default_collate(batch: Sequence[Any]) -> Any:
+    """Stack samples along a new first axis, field by field. Strings stay in a sequence."""
+    first = batch[0]
+    if isinstance(first, Tensor):
+        return stack(list(batch))
+    if isinstance(first, (str, bytes)):
+        return batch
+    if isinstance(first, (np.ndarray, np.generic, int, float)):
+        return tensor(np.array(batch))
+    if not isinstance(first, (Mapping, Sequence)):
+        raise TypeError(f"cannot put {type(first).__name__} samples in a batch: pass a collate_fn")
+    if len(sizes := set(map(len, batch))) > 1:
+        raise RuntimeError(f"samples have lengths {sorted(sizes)}: pad them, or pass a collate_fn")
+    if isinstance(first, Mapping):
+        return {key: default_collate([sample[key] for sample in batch]) for key in first}
+    fields = [default_collate(field) for field in zip(*batch)]
+    return type(first)(*fields) if hasattr(first, "_fields") else fields
+
+
+class DataLoader:
+    """Each pass over this gives a data set in batches, which are copies.
+
+    `num_workers` and `pin_memory` change no result, and do nothing here.
+    """
+
+    def __init__(
+        self,
+        dataset: Any,
+        batch_size: int = 1,
+        shuffle: bool | None = None,
+        sampler: Iterable[int] | None = None,
+        *,
+        num_workers: int = 0,
+        collate_fn: Callable[[list[Any]], Any] | None = None,
+        pin_memory: bool = False,
+        drop_last: bool = False,
+        generator: Generator | None = None,
+    ) -> None:
+        if not hasattr(batch_size, "__index__") or batch_size < 1:
+            raise ValueError(f"batch_size must be a whole number above 0, not {batch_size!r}")
+        if shuffle and sampler is not None:
+            raise ValueError("a sampler sets the order: pass it or shuffle=True, not both")
+        self.dataset, self.batch_size = dataset, operator.index(batch_size)
+        self.sampler = RandomSampler(dataset, generator=generator) if shuffle else sampler
+        self.collate_fn, self.drop_last = collate_fn or default_collate, drop_last
+
+    def __len__(self) -> int:
+        count = len(self._order())
+        return count // self.batch_size if self.drop_last else math.ceil(count / self.batch_size)
+
+    def __iter__(self) -> Iterator[Any]:
+        order, size = iter(self._order()), self.batch_size
+        read = _batch_reader(self.dataset) if self.collate_fn is default_collate else None
+        while len(rows := list(islice(order, size))) >= (size if self.drop_last else 1):
+            yield read(np.array(rows)) if read else self.collate_fn([self.dataset[i] for i in rows])
+
+    def _order(self) -> Any:
+        return range(len(self.dataset)) if self.sampler is None else self.sampler
+
+
+def _batch_reader(dataset: Any) -> Callable[[Any], Any] | None:
+    """A function that reads many rows at once. None where a user's `__getitem__` has to run."""
+    getitem = getattr(type(dataset), "__getitem__", None)
+    if getitem is Tensor.__getitem__:
+        return lambda rows: _take(dataset, rows)
+    if getitem is TensorDataset.__getitem__:
+        return lambda rows: [_take(x, rows) for x in dataset.tensors]
+    if getitem is Subset.__getitem__ and (read := _batch_reader(dataset.dataset)):
+        indices = np.asarray(dataset.indices)
+        return lambda rows: read(indices[rows])
+    return None
+
+
+def _take(x: Tensor, rows: Any) -> Tensor:
+    if x._node is None and type(x._array) is np.ndarray:  # nothing to record
+        return wrap(backend.take(x._array, rows, 0))
+    return x[rows]

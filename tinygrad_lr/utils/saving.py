@@ -1,0 +1,162 @@
+"""Checkpoints as safetensors files. Nothing is pickled, so opening one never runs code.
+
+Each tensor is stored under its path, such as "model.0.weight". Everything else, and the nesting,
+is JSON in the file's metadata. docs/checkpoints.md gives the format.
+"""
+
+import json
+import os
+import secrets
+import zlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+
+from .. import backend
+from ..core.promotion import check_dtype
+from ..core.tensor import Tensor, wrap
+from ..nn import Parameter
+
+VERSION = "1"
+KEYS = ("tinygrad_lr.version", "tinygrad_lr.structure", "tinygrad_lr.crc32")
+Arrays = dict[str, Any]
+
+
+def save(obj: Any, f: str | os.PathLike[str]) -> None:
+    """Write tensors, arrays, numbers, strings and None, in dicts, lists and tuples, to path `f`.
+
+    An old file there stays whole until the new one is complete.
+    """
+    arrays: Arrays = {}
+    structure = json.dumps(_encode(obj, (), arrays, {}))
+    metadata = dict(zip(KEYS, (VERSION, structure, _checksum(structure, arrays))))
+    path = Path(f).resolve()  # write through a link, not over it
+    if path.exists() and not (path.is_file() and os.access(path, os.W_OK)):
+        raise OSError(f"cannot save to {f}: it exists, and is not a file that can be written to")
+    if not path.parent.is_dir():
+        raise FileNotFoundError(f"cannot save to {f}: make the folder {path.parent} first")
+    draft = path.with_name(f".{secrets.token_hex(8)}.tmp")
+    draft.touch(exist_ok=False)
+    try:
+        permissions = (path if path.exists() else draft).stat().st_mode
+        safetensors.numpy.save_file(arrays, draft, metadata)
+        with safetensors.safe_open(draft, "numpy"), open(draft, "r+b") as file:  # it must open
+            os.fsync(file.fileno())
+        draft.chmod(permissions)
+        draft.replace(path)
+    except safetensors.SafetensorError as error:
+        raise OSError(f"cannot save to {f}, which is left as it was: {error}") from None
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def load(
+    f: str | os.PathLike[str], map_location: str | None = None, *, weights_only: bool = True
+) -> Any:
+    """What `save` wrote to path `f`, or the dict of tensors in any other safetensors file.
+
+    Tensors go to the device `map_location`, or else back where they were, if it is there.
+    `weights_only` changes nothing, as no file can hold code.
+    """
+    device = None if map_location is None else backend.Device(map_location)
+    arrays, metadata = _read(f)
+    version, structure, checksum = (metadata.get(key, "") for key in KEYS)
+    if not (version or structure):
+        return {name: wrap(array).to(backend.resolve(device)) for name, array in arrays.items()}
+    if version != VERSION:
+        raise ValueError(
+            f"{f} has format version {version!r}, and this tinygrad_lr reads {VERSION!r}: upgrade"
+        )
+    if checksum != _checksum(structure, arrays):
+        raise ValueError(f"{f} is damaged: its contents do not match the checksum saved with them")
+    try:
+        return _decode(json.loads(structure), arrays, {}, device)
+    except (ValueError, LookupError, TypeError, RecursionError) as error:
+        raise ValueError(f"{f} is damaged: its structure cannot be read ({error!r})") from None
+
+
+def _read(f: str | os.PathLike[str]) -> tuple[Arrays, dict[str, str]]:
+    Path(f).open("rb").close()  # for Python's own errors about the path
+    try:
+        with safetensors.safe_open(f, "numpy") as file:
+            arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+            for array in arrays.values():
+                check_dtype(array.dtype)
+            return arrays, file.metadata() or {}
+    except safetensors.SafetensorError as error:
+        raise ValueError(
+            f"{f} is damaged, or is not a safetensors file ({error}). If torch.save wrote it, "
+            "write it again with safetensors.torch.save_file."
+        ) from None
+    except (TypeError, AttributeError) as error:
+        raise ValueError(
+            f"{f} holds a dtype that tensors lack ({error}): convert it with .float() first"
+        ) from None
+
+
+def _encode(value: Any, path: tuple[Any, ...], arrays: Arrays, names: dict[int, str]) -> Any:
+    """`value` as JSON. Its arrays go into `arrays`, and `names` remembers each one's first name."""
+    if len(path) > 100:
+        raise ValueError("cannot save what contains itself, or is nested over 100 deep")
+    if isinstance(value, np.generic):
+        value = value.item()
+    if value is None or isinstance(value, (str, int, float)):
+        return value
+    if isinstance(value, (list, tuple)):
+        items = [_encode(item, (*path, i), arrays, names) for i, item in enumerate(value)]
+        return items if isinstance(value, list) else {"tuple": items}
+    if isinstance(value, dict):
+        pairs = value.items()
+        return {"dict": [[_encode(x, (*path, p[0]), arrays, names) for x in p] for p in pairs]}
+
+    name = ".".join(map(str, path)) or "value"
+    array = value._array if isinstance(value, Tensor) else value
+    if not isinstance(value, (Tensor, np.ndarray)):
+        raise TypeError(
+            f"cannot save {name!r}, of type {type(value).__name__}: a file holds tensors, arrays, "
+            "numbers, strings and None, in dicts, lists and tuples. For a model or an optimizer, "
+            "save its state_dict()."
+        )
+    if array.dtype.kind not in "biuf" or array.dtype.itemsize > 8:
+        raise TypeError(f"cannot save {name!r}, an array of {array.dtype}: use tolist()")
+    while name in arrays or name == "__metadata__":
+        name += "_"
+    # A tied weight is stored under each of its names, as other readers expect to find them all.
+    arrays[name] = np.asarray(backend.to_host(array), array.dtype.newbyteorder("<"), order="C")
+    name = names.setdefault(id(value if isinstance(array, np.generic) else array), name)
+    if not isinstance(value, Tensor):
+        return {"array": name}
+    return {"tensor": [name, value.device, value.requires_grad, isinstance(value, Parameter)]}
+
+
+def _decode(node: Any, arrays: Arrays, made: dict[Any, Tensor], device: str | None) -> Any:
+    """The reverse of `_encode`. `made` holds the tensors so far, so that tied ones stay tied."""
+    match node:
+        case list():
+            return [_decode(item, arrays, made, device) for item in node]
+        case {"tuple": items}:
+            return tuple(_decode(items, arrays, made, device))
+        case {"dict": pairs}:
+            return dict(_decode(pairs, arrays, made, device))
+        case {"array": name}:
+            return arrays[name]
+        case {"tensor": [name, saved_on, requires_grad, is_parameter]}:
+            if name not in made:
+                on_gpu = not device and saved_on == "cuda" and backend.cuda_is_available()
+                made[name] = wrap(arrays[name]).to(device or ("cuda" if on_gpu else "cpu"))
+            tensor = Parameter(made[name]) if is_parameter else made[name].detach()
+            key = (name, requires_grad, is_parameter)
+            return made.setdefault(key, tensor.requires_grad_(requires_grad))
+        case dict():
+            raise ValueError(f"unknown entry {list(node)}")
+    return node
+
+
+def _checksum(structure: str, arrays: Arrays) -> str:
+    crc = zlib.crc32(structure.encode())
+    for name, array in sorted(arrays.items()):
+        crc = zlib.crc32(json.dumps([name, array.dtype.str, array.shape]).encode(), crc)
+        crc = zlib.crc32(array, crc)
+    return str(crc)

@@ -1,0 +1,121 @@
+"""Data-parallel training over MPI. Start a program with `mpiexec -n 2 python train.py`.
+
+Each process, or rank, holds the whole model and a share of the rows. All start from the same
+weights and step with the same averaged gradient, so their weights stay equal.
+"""
+
+import atexit
+import functools
+import sys
+import zlib
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from . import backend
+from .core.tensor import Tensor, wrap
+from .nn import Module
+from .utils.data import Subset
+
+
+def get_rank() -> int:
+    """The number of this process, from 0."""
+    return _job().world.rank
+
+
+def get_world_size() -> int:
+    """How many processes there are. Without `mpiexec`, 1."""
+    return _job().world.size
+
+
+def shard(data: Any) -> Any:
+    """This rank's rows of a tensor or a data set: with n ranks, every n-th one."""
+    mine = slice(get_rank(), None, get_world_size())
+    return data[mine] if isinstance(data, Tensor) else Subset(data, range(len(data))[mine])
+
+
+def broadcast_parameters(model: Module) -> None:
+    """Give every rank the parameters and buffers of rank 0."""
+    job, state = _job(), model.state_dict()
+    layout = zlib.crc32(repr([(name, x.shape, x.dtype) for name, x in state.items()]).encode())
+    if job.broadcast(np.int64(layout)) != layout:
+        raise RuntimeError("this rank's model differs from rank 0's in its names, shapes or dtypes")
+    for tensor in state.values():
+        tensor.copy_(wrap(job.broadcast(backend.to_host(tensor._array))))
+
+
+def average_gradients(parameters: Iterable[Tensor], weight: float = 1) -> None:
+    """Set each `.grad` to sum(weight * grad) / sum(weight) over the ranks, in one all-reduce.
+
+    For a loss that is a mean, `weight` is the number of rows it was taken over on this rank.
+    A missing gradient counts as zero, and stays None if no rank has one.
+    """
+    params, weight = list(parameters), float(weight)
+    if not params or not 0 <= weight < np.inf:
+        raise ValueError("expected a fresh model.parameters(), and a finite weight of 0 or more")
+    # One message: each gradient, then whether each is there, then the weight.
+    ends = np.cumsum([param.numel() for param in params] + [len(params)])
+    message = np.zeros(ends[-1] + 1, np.result_type(np.float32, *{p.dtype for p in params}))
+    *parts, present, total = np.split(message, ends)
+    for i, (param, part) in enumerate(zip(params, parts)):
+        if param.grad is not None and weight > 0:  # the mean loss of no rows is NaN
+            np.multiply(
+                backend.to_host(param.grad._array).ravel(), message.dtype.type(weight), part
+            )
+            present[i] = 1
+    total[0] = weight
+    _job().sum(message)
+    for param, part, count in zip(params, parts, present):
+        param.grad = wrap((part / total).reshape(param.shape)).to(param) if count else None
+
+
+class _Job:
+    """The link to the other ranks, which sees to it that none waits for one that has gone."""
+
+    def __init__(self) -> None:
+        try:
+            from mpi4py import MPI
+        except ImportError as error:
+            raise ImportError("this needs mpi4py: pip install 'tinygrad-lr[mpi]'") from error
+        self.mpi, self.world, self.exchanges = MPI, MPI.COMM_WORLD.Dup(), 0
+        if self.world.size > 1:
+            self.report, sys.excepthook = sys.excepthook, self.abort
+        # On leaving, each rank tells the next how many exchanges it took part in.
+        self.last_exchange = np.zeros(1, np.int64)
+        self.previous = (self.world.rank - 1) % self.world.size
+        self.farewell = self.world.Irecv(self.last_exchange, self.previous)
+        atexit.register(self.leave)
+
+    def broadcast(self, array: Any) -> Any:
+        """Rank 0's array."""
+        copy = np.array(array, order="C")
+        self.wait(self.world.Ibcast([copy, self.mpi.BYTE]))
+        return copy
+
+    def sum(self, array: Any) -> None:
+        """Replace the array with its sum over all ranks."""
+        self.wait(self.world.Iallreduce(self.mpi.IN_PLACE, array))
+
+    def wait(self, request: Any) -> None:
+        self.exchanges += 1
+        while not request.Test():
+            if self.farewell.Test() and self.last_exchange[0] < self.exchanges:
+                raise RuntimeError(
+                    f"rank {self.previous} has ended while this one waits for it: every rank must "
+                    "take the same number of steps. If shards differ in length, shard each batch."
+                )
+
+    def leave(self) -> None:
+        if not self.mpi.Is_finalized():
+            self.world.Send(np.array(self.exchanges), (self.world.rank + 1) % self.world.size)
+            self.farewell.Wait()
+
+    def abort(self, *error: Any) -> None:
+        self.report(*error)
+        print(f"rank {self.world.rank} failed, so all ranks stop", file=sys.stderr, flush=True)
+        sys.stdout.flush()
+        self.mpi.COMM_WORLD.Abort(1)
+
+
+_job = functools.cache(_Job)

@@ -1,0 +1,131 @@
+"""`gradcheck`: test the gradient of any function, and find the op to blame if it is wrong."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from ..autograd.joint import Joint
+from ..backend import Array, default_generator
+from ..core.errors import describe_site
+from ..core.graph import Edge, Node, call_site
+from ..core.mode import Watcher
+from ..core.op import Op, Rule, registry
+from ..core.tensor import Tensor, wrap
+from ..func.trees import leaves
+from .diagnosis import describe_rule, diagnose
+from .differences import NARROW, Tolerance, Trial
+
+
+class GradcheckError(AssertionError, RuntimeError):
+    """A failed check. Tests expect the first base, and PyTorch raises the second."""
+
+
+def gradcheck(
+    func: Callable[..., Any],
+    inputs: Tensor | Iterable[Any],
+    *,
+    eps: float = 1e-6,
+    atol: float = 1e-5,
+    rtol: float = 1e-3,
+    raise_exception: bool = True,
+) -> bool:
+    """Compare the gradient of `func(*inputs)` with central differences, in float64.
+
+    It checks the inputs that require grad, or every floating one if none does. `func` may also
+    reach them through a closure, as a model does its parameters. They end up as they were.
+
+    Returns True if |backward - differences| <= atol + rtol * |differences| everywhere. Otherwise
+    it raises with a diagnosis, or returns False if `raise_exception` is off.
+    """
+    args = (inputs,) if isinstance(inputs, Tensor) else tuple(inputs)
+    tensors = [x for x in leaves(args) if isinstance(x, Tensor)]
+    floats = [x for x in tensors if x.dtype.kind == "f"]
+    if not floats or not eps > 0:
+        raise ValueError("gradcheck needs a floating tensor among its inputs, and an eps above 0")
+    before = {x: (x._array, x._node, x._grad, x._alias) for x in tensors}
+    draws = default_generator.get_state()
+    try:
+        if not any(x.requires_grad for x in floats):
+            for x in floats:
+                x.requires_grad_()
+        with np.errstate(all="ignore"):
+            return _check(Trial(func, args, Tolerance(eps, atol, rtol)), raise_exception)
+    finally:
+        default_generator.set_state(draws)
+        for x, state in before.items():
+            x._array, x._node, x._grad, x._alias = state
+
+
+def _check(trial: Trial, raise_exception: bool) -> bool:
+    for position, x in trial.tensors.items():
+        if x.requires_grad and ((found := trial.compare(x)).excess > 0).any():
+            if not raise_exception:
+                return False
+            with Witness() as witness:
+                trial.backward({})
+            cause = witness.blame(trial.tolerance)
+            cause = cause or "\n".join([diagnose(trial, x, found), *witness.suspects])
+            raise GradcheckError(
+                f"the gradient of input {position} disagrees with central differences\n{cause}"
+            )
+    return True
+
+
+class Witness(Watcher):
+    """Notes what each op was given and which rules ran, so that each can be tested alone."""
+
+    def __init__(self) -> None:
+        self.calls: dict[Node, tuple[Op, list[Any]]] = {}
+        self.rules: dict[tuple[Node, Rule], None] = {}
+        self.suspects: dict[str, None] = {}  # what could be the cause, but cannot be run alone
+
+    def forward(self, op: Op, args: tuple[Any, ...], result: Tensor) -> None:
+        if result._node is None:
+            return
+        if op in registry:
+            self.calls.setdefault(result._node, (op, [_snapshot(arg) for arg in args]))
+        elif isinstance(args[0], Joint):
+            self._suspect(f"the backward of {op.name}")
+        if result.dtype in NARROW and not op.built_in:
+            self._suspect(f"{op.name} returns {result.dtype}, too coarse for differences,")
+
+    def detached(self, source: Tensor, result: Tensor) -> None:
+        if source.requires_grad:
+            self._suspect("detach() or .data cuts the gradient")
+
+    def _suspect(self, what: str) -> None:
+        self.suspects[f"suspect: {what} at {describe_site(call_site())}"] = None
+
+    def backward(self, node: Node, edge: Edge, grad: Array, raw: Array, share: Array) -> None:
+        if node in self.calls and node.dtype not in NARROW:
+            self.rules[node, edge[1]] = None
+
+    def blame(self, tolerance: Tolerance) -> str | None:
+        """A report on the first rule that is wrong alone, or failing that, one at a kink."""
+        report = None
+        for node, rule in sorted(self.rules, key=lambda pair: self.calls[pair[0]][0].built_in):
+            op, given = self.calls[node]
+            args = [_snapshot(arg) for arg in given]
+            x = args[rule.position].requires_grad_()
+            trial = Trial(op, args, tolerance)
+            if not trial.suspect(x) or not ((found := trial.compare(x)).excess > 0).any():
+                continue
+            if report is None or found.wrong.any():
+                report = (
+                    f"cause: {describe_rule(op, rule)}\n  called at {describe_site(node.site)}\n"
+                    + diagnose(trial, x, found)
+                )
+            if found.wrong.any():
+                break
+        return report
+
+
+def _snapshot(arg: Any) -> Any:
+    """A copy outside the graph. Inside vmap, the first sample stands for the batch."""
+    if not isinstance(arg, Tensor):
+        return arg
+    array = arg._array
+    while hasattr(array, "batches"):
+        array = array.base[0]
+    return wrap(array.copy())

@@ -1,0 +1,275 @@
+"""What an op promises, each as a check on one call."""
+
+import contextlib
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from .. import backend, func
+from ..backend import Array, ForeignCall, to_host
+from ..backend.dispatch import ArrayLike
+from ..core.memory import owner
+from ..core.op import Op, Rule
+from ..core.tensor import Tensor, wrap
+from ..func.trees import leaves, tree_map
+from .diagnosis import describe_rule, diagnose
+from .differences import Tolerance, Trial, signed
+from .gradients import GradcheckError
+from .samplers import VIEWS
+from .sampling import has_rule
+
+Change = Callable[[Array], Array]
+
+
+class Case:
+    """One call of an op. Each check is a method, which returns False if it does not apply."""
+
+    def __init__(self, op: Op, args: Any, tolerance: Tolerance, note: Callable[[str], None]):
+        self.op, self.args, self.tolerance, self.note = op, args, tolerance, note
+        self.args = self.changed(lambda x: x.astype(np.float64))
+        self.names = op.parameters + op.parameters[-1:] * len(args)
+        self.floats = [i for i, x in enumerate(args) if _is_float(x)]
+        self.variables = [i for i in self.floats if has_rule(op, i)]
+        self.rng, self.first_order_only = np.random.default_rng(0), False
+
+    def changed(self, floats: Change = backend.copy, others: Change = backend.copy) -> list[Any]:
+        """The arguments, with a new array in each tensor."""
+        return [
+            wrap((floats if _is_float(x) else others)(x._array)) if isinstance(x, Tensor) else x
+            for x in self.args
+        ]
+
+    def noise(self, like: Tensor) -> Tensor:
+        return wrap(backend.transfer(signed(self.rng, like.shape), like.device))
+
+    def rule(self, position: int) -> Rule:
+        return self.op.rules.get(position) or self.op.other_rule(position)
+
+    def results(self, grad: Tensor, *args: Any) -> list[Tensor]:
+        """The output, then the gradient of each variable."""
+        if not self.variables:
+            return [self.op(*args)]
+        of_variables = _of_some(self.op, args, self.variables)
+        out, pullback = func.vjp(of_variables, *[args[i] for i in self.variables])
+        return [out, *pullback(grad.to(out.device))]
+
+    def expect(self, actual: Any, expected: Any, rtol: float = 1e-9) -> None:
+        """Fail unless two lists of results are equal."""
+        names = ["the output", *(f"the gradient of {self.names[i]!r}" for i in self.variables)]
+        for name, a, b in zip(names, map(to_host, actual), map(to_host, expected)):
+            atol = rtol * (1 + np.max(abs(b), initial=0, where=np.isfinite(b)))
+            if a.shape != b.shape or not np.allclose(a, b, 0, atol, equal_nan=True):
+                raise GradcheckError(f"{name} is\n{a}\nbut should be\n{b}")
+
+    def bodies(self, args: list[Any], grad: Tensor) -> list[tuple[str, Any, list[Any]]]:
+        """The forward and each rule: a name, a function, and NumPy copies of its arguments."""
+        known = (*args, self.op(*args))
+        found = [("the forward", self.op.forward, args)] + [
+            (describe_rule(self.op, rule), rule.function, [grad, *rule.pick(known)])
+            for rule in map(self.rule, self.variables)
+        ]
+        return [(name, body, _on_arrays(lambda x: np.array(to_host(x)), given))
+                for name, body, given in found]  # fmt: skip
+
+    def differentiate(self, f: Any, args: list[Any], causes: dict[int, str]) -> Trial:
+        """Test the gradient of `f` by some arguments. A kink that we land on is no fault."""
+        variables = {i: args[i].requires_grad_() for i in causes}
+        trial = Trial(f, args, self.tolerance)
+        for i, x in variables.items():
+            if trial.suspect(x) and (found := trial.compare(x)).wrong.any():
+                raise GradcheckError(f"cause: {causes[i]}\n{diagnose(trial, x, found)}")
+        return trial
+
+    def forward(self) -> None:
+        """It runs and is finite, and a floating result has rules."""
+        try:
+            self.out = self.op(*self.changed())
+        except Exception as error:
+            error.add_note("If this input is not valid, pass shapes=, or a value for each option.")
+            raise
+        if not np.isfinite(to_host(self.out)).all():
+            raise GradcheckError("the output is not finite: if that is right, pass a domain=")
+        self.grad = self.noise(self.out)
+        bare = [self.names[i] for i in self.floats if i not in self.variables]
+        if not _is_float(self.out):
+            self.variables = []
+        elif not self.op.rules:
+            raise GradcheckError(f"it has no rule: declare one with @{self.op.name}.derivative")
+        elif bare and not self.op.built_in:
+            self.note(f"there is no rule for {bare[0]!r}, so that input cannot require grad")
+
+    def mutation(self) -> None:
+        """No body writes to what it is given, and the output has memory of its own."""
+        args = self.changed()
+        out = self.op(*args)
+        if _overlap(out, self.out):
+            raise GradcheckError("two calls returned the same memory: return a new array each time")
+        is_view = self.op.built_in and self.op.name in VIEWS
+        if not is_view and any(_overlap(out, x) for x in args if isinstance(x, Tensor)):
+            raise GradcheckError("the output shares memory with an input")
+        for name, body, before in self.bodies(self.changed(), self.grad):
+            after = _on_arrays(np.copy, before)
+            with contextlib.suppress(Exception):  # the next check reports it, through the engine
+                body(*after)
+            for old, new in zip(leaves(before), leaves(after)):
+                if _is_array(old) and not np.array_equal(old, new, equal_nan=True):
+                    raise GradcheckError(f"{name} writes to an argument: use x = x * y, not x *= y")
+
+    def first_order(self) -> bool:
+        """Each rule agrees with central differences."""
+        self.expected = self.results(self.grad, *self.changed())
+        if causes := {i: describe_rule(self.op, self.rule(i)) for i in self.variables}:
+            self.differentiate(self.op, self.changed(), causes)
+        return bool(causes)
+
+    def subset(self) -> bool:
+        """Every body stays inside the NumPy subset."""
+        inside = True
+        for name, body, given in self.bodies(self.changed(), self.grad):
+            try:
+                body(*_on_arrays(Probe, given))
+            except Exception as error:
+                self.note(f"{name} leaves the NumPy subset, so it runs as an opaque call: {error}")
+                inside = False
+        return inside
+
+    def second_order(self) -> bool:
+        """The gradient can be differentiated in turn, by the inputs and by `grad`."""
+        if not self.variables:
+            return False
+        names = {i: self.names[i] for i in self.variables} | {len(self.args): "grad"}
+        causes = {i: f"the slope of the gradient by {name!r}" for i, name in names.items()}
+        args = [*self.changed(), self.grad.clone()]
+        try:
+            trial = self.differentiate(lambda *a: self.results(a[-1], *a[:-1])[1:], args, causes)
+        except NotImplementedError as error:
+            if "first derivatives only" not in str(error):
+                raise
+            self.note(f"a rule calls foreign code, so {self.op.name} has first derivatives only")
+            self.first_order_only = True
+            return False
+        self.expect([self.out, *trial.run({})], self.expected, 1e-6)  # recorded equals plain
+        return True
+
+    def forward_mode(self) -> bool:
+        """<grad, jvp(tangent)> = <vjp(grad), tangent>, which ties it to the rules just checked."""
+        if not self.variables or self.first_order_only:
+            return False
+        primals = tuple(self.args[i] for i in self.variables)
+        tangents = tuple(map(self.noise, primals))
+        pushed = func.jvp(_of_some(self.op, self.args, self.variables), primals, tangents)[1]
+        pulled = sum((grad * tangent).sum() for grad, tangent in zip(self.expected[1:], tangents))
+        self.expect([(pushed * self.grad).sum()], [pulled], 1e-5)
+        return True
+
+    def vmap(self) -> None:
+        """Mapping over two samples equals a loop, with some of the inputs batched."""
+        tensors = [i for i, x in enumerate(self.args) if isinstance(x, Tensor)]
+        # The shapes choose, so that the same input always fails in the same way.
+        turn = (self.out.numel() + self.out.ndim) % (2 * len(tensors))
+        batched = [0, *(i + 1 for i in tensors[turn : turn + 1] or tensors)]
+        first = [self.grad, *self.args]
+        second = [-self.grad, *self.changed(lambda x: x * 0.99, lambda x: np.flip(x).copy())]
+        of_batched = _of_some(self.results, first, batched)
+        mapped = func.vmap(of_batched)(*[np.stack([first[i], second[i]]) for i in batched])
+        self.expect([y[0] for y in mapped], self.expected)
+        self.expect([y[1] for y in mapped], of_batched(*[second[i] for i in batched]))
+
+    def layout(self) -> None:
+        """Inputs that are transposed in memory, with gaps, give the same results."""
+
+        def scattered(x: Array) -> Array:
+            return np.stack([x.T, x.T], -1)[..., 0].T
+
+        grad = wrap(scattered(self.grad._array))
+        self.expect(self.results(grad, *self.changed(scattered, scattered)), self.expected)
+
+    def dtypes(self) -> None:
+        """float32 stays float32 and gives the same numbers, and so do integers."""
+        args, grad = self.changed(lambda x: x.astype(np.float32)), self.grad.float()
+        results = self.results(grad, *args)
+        same = self.changed(lambda x: x.astype(np.float32).astype(np.float64))
+        self.expect(results, self.results(self.grad, *same), 1e-3)
+        if self.variables and not any(isinstance(x, np.dtype) for x in args):  # it is no cast
+            cure = "Use Python numbers, as in math.sqrt(2), and make arrays with *_like."
+            if (found := results[0].dtype) != np.float32:
+                raise GradcheckError(f"the forward turns float32 into {found}. {cure}")
+            for name, body, given in self.bodies(args, grad)[1:]:
+                if body(*given).dtype == np.float64:
+                    self.note(f"{name} turns float32 into float64, which is slow. {cure}")
+        if self.op.integers and self.variables:
+            whole = self.changed(lambda x: np.ceil(abs(x)))
+            integers = [x.long() if _is_float(x) else x for x in whole]
+            self.expect([self.op(*integers)], [self.op(*whole)], 1e-6)
+
+    def devices(self) -> bool:
+        """The GPU and the CPU agree."""
+        if not backend.cuda_is_available():
+            return False
+        other = backend.CPU if self.out.device == "cuda" else backend.CUDA
+        args = [x.to(other) if isinstance(x, Tensor) else x for x in self.args]
+        args = [other if isinstance(x, backend.Device) else x for x in args]
+        self.expect(self.results(self.grad, *args), self.expected, 1e-7)
+        return True
+
+
+# In this order: each may rely on those before it.
+PROPERTIES: dict[str, Callable[[Case], bool | None]] = {
+    "the forward pass": Case.forward,
+    "mutation and aliasing": Case.mutation,
+    "first order": Case.first_order,
+    "the NumPy subset": Case.subset,
+    "second order": Case.second_order,
+    "forward mode": Case.forward_mode,
+    "vmap": Case.vmap,
+    "non-contiguous inputs": Case.layout,
+    "dtypes": Case.dtypes,
+    "devices": Case.devices,
+}
+
+
+class Probe(ArrayLike):
+    """An array that only the NumPy subset works on."""
+
+    depth = 0
+
+    def __init__(self, base: Array) -> None:
+        self.base, self.shape, self.dtype = base, base.shape, base.dtype
+        self.device = backend.device_of(base)
+
+    def __repr__(self) -> str:
+        return "an argument"
+
+    def __getattr__(self, name: str) -> Any:
+        raise AttributeError(f"arrays have no .{name} there")
+
+    def concrete(self) -> Array:
+        raise ForeignCall("the values of an argument cannot steer the code")
+
+    def handle(self, function: Callable[..., Any], args: tuple[Any, ...]) -> Array:
+        from_elsewhere = isinstance(function, np.ufunc) and not hasattr(np, function.__name__)
+        if from_elsewhere or function is backend.opaque:
+            raise ForeignCall(f"{function.__name__} is not NumPy's")
+        return Probe(function(*[x.base if isinstance(x, Probe) else x for x in args]))
+
+
+def _of_some(f: Callable[..., Any], args: Any, positions: list[int]) -> Callable[..., Any]:
+    """`f` as a function of the arguments at `positions`, with the others fixed."""
+    return lambda *chosen: f(*(dict(enumerate(args)) | dict(zip(positions, chosen))).values())
+
+
+def _on_arrays(change: Change, tree: Any) -> Any:
+    return tree_map(lambda x: change(x) if _is_array(x) else x, tree)
+
+
+def _overlap(a: Tensor, b: Tensor) -> bool:
+    return owner(a._array) == owner(b._array) and not isinstance(a._array, np.generic)
+
+
+def _is_float(x: Any) -> bool:
+    return isinstance(x, Tensor) and x.dtype.kind == "f"
+
+
+def _is_array(x: Any) -> bool:
+    return hasattr(x, "dtype") and hasattr(x, "shape")

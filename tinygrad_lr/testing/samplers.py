@@ -1,0 +1,212 @@
+"""Arguments for the built-in ops whose options depend on their inputs, by the op's name."""
+
+import itertools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..backend import Shape, select, windows
+from ..core.tensor import Tensor
+from ..ops.creation import eye
+from .sampling import Draw
+
+Args = tuple[Any, ...]
+VIEWS = {"slice", "reshape", "permute", "expand", "windows"}  # they may share their input's memory
+
+
+def _axes(d: Draw, ndim: int) -> Shape:
+    return tuple(axis for axis in range(ndim) if d.pick(True, False)) or tuple(range(ndim))
+
+
+def _over_axes(d: Draw, low: float = -3, high: float = 3) -> Args:
+    x = d.floats(d.shape(), low, high)
+    return x, _axes(d, x.ndim)
+
+
+def _reduction(d: Draw, low: float = -3, high: float = 3) -> Args:
+    return *_over_axes(d, low, high), d.pick(False, True)
+
+
+def _along(d: Draw) -> tuple[Tensor, int]:
+    x = d.floats(d.shape(1))
+    return x, d.integer(0, x.ndim - 1)
+
+
+def _position(d: Draw) -> Args:
+    (x, axis), name = _along(d), d.pick("argmax", "argmin", "argsort")
+    return x, name, axis, name != "argsort" and d.pick(False, True)
+
+
+def _operands(d: Draw, count: int) -> list[Tensor]:
+    return [d.floats(shape) for shape in d.shapes(None, count)]
+
+
+def _bits(d: Draw, count: int) -> Args:
+    boolean = d.pick(True, False)
+    return tuple(x > 0 if boolean else (x * 40).long() for x in _operands(d, count))
+
+
+def _pow(d: Draw) -> Args:
+    base, exponent = _operands(d, 2)
+    positive = base.abs() + 0.2
+    return d.pick((positive, exponent), (base, d.integer(0, 4)), (positive, -0.5), (2.0, exponent))
+
+
+def _clamp(d: Draw) -> Args:
+    x, low, high = _operands(d, 3)
+    return x, *d.pick((low, high), (low, None), (None, high), (-1.0, 1.0))
+
+
+def _where(d: Draw) -> Args:
+    condition, x, y = _operands(d, 3)
+    return condition > 0, *d.pick((x, y), (x, 0.0), (1.0, y))
+
+
+def _slice(d: Draw) -> Args:
+    x, ends = d.floats(d.shape()), (slice(None), slice(1, None), slice(None, None, -2))
+    key = [d.pick(*ends, d.integer(-n, n - 1)) for n in x.shape]
+    return x, (*d.pick([], [None]), *key, ...)
+
+
+def _assign(d: Draw) -> Args:
+    x, key = _slice(d)
+    return x, d.floats(d.broadcasting_to(x[key].shape)), key
+
+
+def _index(d: Draw) -> Args:
+    x, shape = d.floats(d.shape(1)), d.shape(0, 2)
+    axes = _axes(d, x.ndim)
+    return x, axes, *(d.integers(d.broadcasting_to(shape), -x.shape[i], x.shape[i]) for i in axes)
+
+
+def _add_at(d: Draw) -> Args:
+    x, axes, *indices = _index(d)
+    return d.floats(select(x, axes, indices).shape), x.shape, axes, *indices
+
+
+def _reshape(d: Draw) -> Args:
+    x = d.floats(d.shape())
+    return x, d.pick((-1,), x.shape[::-1], (1, *x.shape))
+
+
+def _permute(d: Draw) -> Args:
+    x = d.floats(d.shape())
+    return x, d.pick(*itertools.permutations(range(x.ndim)))
+
+
+def _expand(d: Draw) -> Args:
+    shape = d.shape()
+    return d.floats(d.broadcasting_to(shape)), shape
+
+
+def _cat(d: Draw) -> Args:
+    (x, axis), lengths = _along(d), d.shape(1)
+    parts = [d.floats((*x.shape[:axis], n, *x.shape[axis + 1 :])) for n in lengths]
+    return axis, (0, *itertools.accumulate(lengths)), *parts
+
+
+def _geometry(d: Draw, rank: int) -> tuple[Shape, ...]:
+    """Lengths that windows fit in, and the windows' size, stride and dilation."""
+    size, stride, dilation = (tuple(d.integer(1, n) for _ in range(rank)) for n in (3, 2, 2))
+    lengths = tuple(gap * (k - 1) + 1 + d.integer(0, 3) for k, gap in zip(size, dilation))
+    return lengths, size, stride, dilation
+
+
+def _windows(d: Draw) -> Args:
+    (lengths, *window), before = _geometry(d, d.integer(1, 2)), d.shape(0, 1)
+    return d.floats(before + lengths + d.shape(0, 1)), len(before), *window
+
+
+def _overlap(d: Draw) -> Args:
+    x, axis, size, *steps = _windows(d)
+    return d.floats(windows(x, axis, size, *steps).shape), axis, x.shape[axis:][: len(size)], *steps
+
+
+def _matmul(d: Draw) -> Args:
+    signature = d.pick("(...,n,k),(...,k,m)", "(...,n,k),(k,m)", "(...,k),(k)")
+    return tuple(map(d.floats, d.shapes(signature, 2)))
+
+
+def _invertible(d: Draw, signature: str = "(...,n,n)") -> Args:
+    """A heavy diagonal keeps a matrix far from singular, and positive definite if it is > 0."""
+    A, *others = map(d.floats, d.shapes(signature, signature.count("(")))
+    return A / (3 * A.shape[-1]) + 1.5 * eye(A.shape[-1], dtype=A.dtype), *others
+
+
+def _either_sign(d: Draw) -> Args:
+    return (_invertible(d)[0] * d.pick(1, -1),)
+
+
+def _same_shape(d: Draw, low: float = -3, high: float = 3) -> Args:
+    shape = d.shape()
+    return d.floats(shape, low, high), d.floats(shape, low, high)
+
+
+def _dropout(d: Draw) -> Args:
+    x, chance = _same_shape(d)
+    return x, chance > -1, 1.5
+
+
+def _nll_loss(d: Draw) -> Args:
+    x = d.floats(d.shape(1))
+    rows, classes = x.shape[:-1], x.shape[-1]
+    return x, d.integers(rows, -1, classes), d.floats(rows, 0.2, 2), d.pick(False, True)
+
+
+def _convolution(d: Draw) -> Args:
+    lengths, size, stride, dilation = _geometry(d, d.integer(1, 2))
+    batch, groups, inputs, filters = (d.integer(1, 2) for _ in range(4))
+    padding = tuple((d.integer(0, 1), d.integer(0, 2)) for _ in size)
+    x, weight = (batch, groups * inputs, *lengths), (groups * filters, inputs, *size)
+    bias = d.pick(d.floats(weight[:1]), None)
+    return d.floats(x), d.floats(weight), bias, (stride, padding, dilation), groups
+
+
+def _pool(d: Draw) -> Args:
+    lengths, size, stride, dilation = _geometry(d, 2)
+    padding = tuple((d.integer(0, k // 2), d.integer(0, k // 2)) for k in size)
+    return d.floats((d.integer(1, 2), d.integer(1, 2), *lengths)), size, (stride, padding, dilation)
+
+
+def _transfer(d: Draw) -> Args:
+    x = d.floats(d.shape())
+    return x, x.device, x.device
+
+
+SAMPLERS: dict[str, Callable[[Draw], Args]] = {
+    **dict.fromkeys(["sum", "mean", "amax", "amin", "logsumexp"], _reduction),
+    **dict.fromkeys(["softmax", "log_softmax"], _over_axes),
+    **dict.fromkeys(["bitwise_and", "bitwise_or", "bitwise_xor"], lambda d: _bits(d, 2)),
+    **dict.fromkeys(["inv", "det", "cofactor", "logabsdet"], _either_sign),
+    **dict.fromkeys(["max_pool", "sum_pool"], _pool),
+    "add_at": _add_at,
+    "assign": _assign,
+    "binary_cross_entropy": lambda d: _same_shape(d, 0.1, 0.9),
+    "bitwise_not": lambda d: _bits(d, 1),
+    "cast": lambda d: (d.floats(d.shape()), np.dtype(d.pick("float64", "float32", "int64"))),
+    "cat": _cat,
+    "cholesky": _invertible,
+    "clamp": _clamp,
+    "convolution": _convolution,
+    "cumsum": _along,
+    "dropout": _dropout,
+    "expand": _expand,
+    "index": _index,
+    "matmul": _matmul,
+    "mse_loss": _same_shape,
+    "nll_loss": _nll_loss,
+    "norm": lambda d: (*_reduction(d), d.pick(2, 1, 3, 1.5)),
+    "overlap": _overlap,
+    "permute": _permute,
+    "position": _position,
+    "pow": _pow,
+    "prod": lambda d: _reduction(d, -2, 2),
+    "reshape": _reshape,
+    "round": lambda d: (d.floats(d.shape()), d.pick(0, 1, -1)),
+    "slice": _slice,
+    "solve": lambda d: _invertible(d, "(...,n,n),(...,n,m)"),
+    "transfer": _transfer,
+    "where": _where,
+    "windows": _windows,
+}

@@ -1,0 +1,134 @@
+"""Valid arguments for an op, as a Hypothesis strategy. Hypothesis is imported on first use."""
+
+import inspect
+import re
+from typing import Any
+
+import numpy as np
+
+from ..backend import Shape
+from ..core.op import Op
+from ..core.tensor import Tensor
+from ..ops.creation import tensor
+
+DOMAIN = (-3.0, 3.0)
+LONGEST = 4  # of an axis
+
+
+def strategies() -> Any:
+    """`hypothesis.strategies`."""
+    try:
+        from hypothesis import strategies
+    except ImportError as error:
+        raise ImportError(
+            "check_op needs Hypothesis: run `pip install hypothesis`, or install tinygrad-lr with "
+            "its `testing` extra. gradcheck works without it."
+        ) from error
+    return strategies
+
+
+class Draw:
+    """The choices for one call. Hypothesis makes and shrinks those of shapes and options.
+
+    The elements come from a seed, which is quicker, and keeps them off ties and corners.
+    """
+
+    def __init__(self, draw: Any) -> None:
+        self.draw, self.st = draw, strategies()
+        self.rng = np.random.default_rng(self.integer(0, 999))
+
+    def integer(self, low: int, high: int) -> int:
+        """From `low` to `high`, both included."""
+        return int(self.draw(self.st.integers(low, high)))
+
+    def pick(self, *choices: Any) -> Any:
+        """One of the choices, with the simplest listed first."""
+        return choices[self.integer(0, len(choices) - 1)]
+
+    def shape(self, fewest: int = 0, most: int = 3) -> Shape:
+        """A shape with that many axes."""
+        return tuple(self.integer(1, LONGEST) for _ in range(self.integer(fewest, most)))
+
+    def broadcasting_to(self, shape: Shape) -> Shape:
+        """`shape`, perhaps with leading axes dropped and others cut to 1."""
+        return tuple(self.pick(n, n, 1) for n in shape[self.pick(0, *range(len(shape) + 1)) :])
+
+    def floats(self, shape: Shape, low: float = DOMAIN[0], high: float = DOMAIN[1]) -> Tensor:
+        """A float64 tensor."""
+        return tensor(self.rng.uniform(low, high, shape), dtype=np.float64)
+
+    def integers(self, shape: Shape, low: int, end: int) -> Tensor:
+        """An int64 tensor, from `low` up to but not including `end`."""
+        return tensor(self.rng.integers(low, end, shape), dtype=np.int64)
+
+    def shapes(self, signature: str | None, count: int) -> list[Shape]:
+        """Shapes that fit a signature such as "(...,n,k),(k,3)", or else that just broadcast."""
+        groups = re.findall(r"\((.*?)\)", signature.partition("->")[0]) if signature else []
+        batch, shapes = self.shape(0, 2 if signature else 3), []
+        sizes: dict[str, Shape] = {}
+        for group in groups + ["..."] * (count - len(groups)):
+            names = re.findall(r"\.\.\.|\w+", group)
+            sizes["..."] = self.broadcasting_to(batch) if count > 1 else batch
+            for name in names:
+                if name not in sizes:
+                    sizes[name] = (int(name) if name.isdigit() else self.integer(1, LONGEST),)
+            shapes.append(sum((sizes[name] for name in names), ()))
+        return shapes
+
+
+def arguments(op: Op, /, **hints: Any) -> Any:
+    """A Hypothesis strategy of tuples `args` for which `op(*args)` is valid.
+
+    Its tensors are new, on the default device, and do not require grad; the floating ones are
+    float64. An input can be differentiated if it is floating and `has_rule(op, position)`.
+
+    The hints add to those of `@tl.op(...)`:
+
+    - `domain`: `(low, high)` for every input, or a dict of those by name. The default is (-3, 3).
+    - `shapes`: one group for each input, as in "(...,n,k),(...,k,m)". Equal names have equal
+      sizes, and `...` is axes that broadcast. The default is `(...)` for each.
+    - the name of a parameter: its value, or a strategy of values.
+    - `args`: a strategy of whole tuples, for arguments that depend on each other.
+    """
+    from .samplers import SAMPLERS
+
+    if not isinstance(op, Op):
+        raise TypeError(f"expected an op made with @tl.op, not {op!r}: try gradcheck for that")
+    st, sampler = strategies(), SAMPLERS.get(op.name) if op.built_in and not hints else None
+    domain = hints.get("domain", op.hints.get("domain"))
+    unknown = {*hints, *(domain if isinstance(domain, dict) else ())} - {*op.parameters}
+    if unknown := unknown - {"domain", "shapes", "args"}:
+        raise TypeError(f"{op.name} has no parameter {min(unknown)!r}, only {op.parameters}")
+    hints = op.hints | hints
+    if "args" in hints:
+        return hints["args"]
+    sample = sampler or (lambda draw: from_hints(draw, op, hints))
+    return st.composite(lambda draw: sample(Draw(draw)))()
+
+
+def has_rule(op: Op, position: int) -> bool:
+    """Whether the op can differentiate the argument at `position`."""
+    return min(position, len(op.parameters) - 1) in op.rules
+
+
+def from_hints(draw: Draw, op: Op, hints: dict[str, Any]) -> tuple[Any, ...]:
+    """Arguments as the hints describe them. An input with a default is sometimes left out."""
+    names, defaults = list(op.parameters), dict(zip(op.parameters, op.defaults))
+    if op.variadic is not None:
+        names += names[-1:] * draw.integer(0, 2)
+    domain = hints.get("domain", {})
+    domains = domain if isinstance(domain, dict) else dict.fromkeys(names, domain)
+    required = {name for name in names if defaults[name] is inspect.Parameter.empty}
+    inputs = [i for i, name in enumerate(names) if name in required or has_rule(op, i)]
+    inputs = [i for i in inputs if names[i] not in hints]
+    shapes = dict(zip(inputs, draw.shapes(hints.get("shapes"), len(inputs))))
+
+    def argument(position: int, name: str) -> Any:
+        if name in hints:
+            value = hints[name]
+            return draw.draw(value) if isinstance(value, draw.st.SearchStrategy) else value
+        if position not in shapes or (name not in required and draw.pick(False, False, True)):
+            return defaults[name]
+        return draw.floats(shapes[position], *domains.get(name, DOMAIN))
+
+    return tuple(argument(position, name) for position, name in enumerate(names))

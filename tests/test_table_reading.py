@@ -1,0 +1,190 @@
+"""Files as people save them give the clean file's columns, or a message that names the cause."""
+
+import numpy as np
+import pytest
+
+from tinygrad_lr.tables import columns, read_table
+
+ROWS = [
+    ["kind", "size", "mass", "price"],
+    ["사과", "1.5", "1200", "3"],
+    ["pear", "", "950", "4"],
+    ["사과", "-2.25", "13000", "5"],
+    ["pear", "0.125", "7", "6"],
+]
+SIZE, MASS = [1.5, np.nan, -2.25, 0.125], [1200, 950, 13000, 7]
+
+
+def joined(separator=",", rows=ROWS, end="\n"):
+    return "".join(separator.join(row) + end for row in rows)
+
+
+CLEAN = joined()
+GERMAN = joined(";").replace(".", ",")
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(text, **options):
+        (tmp_path / "t.csv").write_bytes(text if isinstance(text, bytes) else text.encode())
+        return read_table(tmp_path / "t.csv", **options)
+
+    return read
+
+
+def check(table):
+    kind, size, mass, _ = table.names
+    labels, codes = table.labels(kind)
+    assert [labels[code] for code in codes] == ["사과", "pear", "사과", "pear"]
+    np.testing.assert_array_equal(table.numbers(size), SIZE)
+    np.testing.assert_array_equal(table.numbers(mass), MASS)
+
+
+SAME = {
+    "clean": CLEAN,
+    "semicolons": joined(";"),
+    "tabs": joined("\t"),
+    "bars": joined("|"),
+    "padded": joined(" , "),
+    "aligned": "  " + joined(" \t ", [[c or "?" for c in row] for row in ROWS], " \n "),
+    "aligned, with one tab": "".join(f"{a}\t{b or '?':8}{c:8}{d}\n" for a, b, c, d in ROWS),
+    "quoted": joined(",", [[f'"{cell}"' for cell in row] for row in ROWS]),
+    "crlf": joined(end="\r\n"),
+    "cr": joined(end="\r"),
+    "bom": "\ufeff" + CLEAN,
+    "decimal commas": GERMAN,
+    "thousands points": GERMAN.replace("1200", "1.200").replace("13000", "13.000,0"),
+    "thousands spaces": GERMAN.replace("13000", "13\xa0000"),
+    "thousands commas": CLEAN.replace("1200", '"1,200"'),
+    "currency": CLEAN.replace("950", "$950"),
+    "typography": CLEAN.replace("-2", "−2").replace("950", "９５０"),
+    "NA": CLEAN.replace(",,", ",NA,"),
+    "?": CLEAN.replace(",,", ", ? ,"),
+    "letter case": CLEAN.replace("pear,0", "PEAR.,0"),
+    "empty rows": "\n" + joined(end="\n\n  \n,,,\n"),
+    "title": "Fruit, by size\n\n" + CLEAN,
+    "padded title": "Fruit,,,\nExported,today,,\n,,,\n" + CLEAN,
+    "title of two lines": '"Fruit\nby size",,,\n' + CLEAN,
+    "title with a quote": 'The 5" fruit\n' + CLEAN,
+    "sep line": "sep=;\n" + joined(";"),
+    "totals": CLEAN + "Total,-0.625,15157,18\n",
+    "trailing separators": joined(end=",\n"),
+    "trailing separators below the header": joined(rows=ROWS[:1]) + joined(",", ROWS[1:], ",\n"),
+    "trailing separator in the header": CLEAN.replace("price", "price,"),
+}
+
+
+@pytest.mark.parametrize("name", SAME)
+def test_same_as_the_clean_file(read, name):
+    table = read(SAME[name])
+    assert table.names == ROWS[0]
+    check(table)
+
+
+@pytest.mark.parametrize("text", [CLEAN, GERMAN])
+def test_no_header_loses_no_row(read, text):
+    table = read(text.split("\n", 1)[1])
+    assert not table.has_header
+    check(table)
+
+
+@pytest.mark.parametrize("encoding", ["cp949", "utf-16"])
+def test_another_encoding_is_named_and_never_guessed(read, encoding):
+    with pytest.raises(ValueError, match=f"--encoding.*{encoding}"):
+        read(CLEAN.encode(encoding))
+    check(read(CLEAN.encode(encoding), encoding=encoding))
+
+
+@pytest.mark.parametrize(
+    "text, message",
+    [
+        (" \n,,\n", "is empty"),
+        (joined(rows=ROWS[:1]), "no rows"),
+        (CLEAN.replace("950,", ""), "row 3 has 3 cells"),
+        (CLEAN.replace("1.5", "1,5"), "row 2 has 5 cells"),
+        ("x\n1,5\n2,5\n3,5\n", "row 1 has 1 cells"),
+        ("about 1,2,3\n4,5,6\n7,8,9\n", "row 1 mixes words and numbers.*--no-header"),
+        ("a;b\n1,234;5\n950;6\n", "'1,234' in row 2.*--decimal"),
+        ("a;b\n1.234;5\n950;6\n", "'1.234' in row 2.*--decimal"),
+    ],
+)
+def test_unclear_files_are_refused(read, text, message):
+    with pytest.raises(ValueError, match=message):
+        read(text)
+
+
+def test_options_settle_what_is_unclear(read):
+    text = "a;b\n1,234;5\n950;6\n"
+    assert read(text, decimal=",").numbers("a")[0] == 1.234
+    assert read(text, decimal=".").numbers("a")[0] == 1234
+    assert read("2019,2020\n5,6\n", header=True).names == ["2019", "2020"]
+    check(read("1,2,3,4\n" + CLEAN, skip_rows=1))
+
+
+def test_a_table_of_words_alone(read):
+    body = "red,big\nred,small\nblue,big\n"
+    assert read("colour,size\n" + body).names == ["colour", "size"]
+    assert len(read(body).frame) == 3
+
+
+@pytest.mark.parametrize("cell", ["about 3", "#DIV/0!", "inf", "1e999", "3 kg", '"3,5"'])
+@pytest.mark.parametrize("row", [2, 400])
+def test_a_stray_cell_never_makes_categories(read, cell, row):
+    lines = ["x,y"] + [f"{i % 2}.5,{i}" for i in range(500)]
+    lines[row - 1] = f"{cell},0"
+    with pytest.raises(ValueError, match=f"row {row}, column 'x'.*--categorical"):
+        columns.learn_input(read("\n".join(lines)), "x", np.arange(500), False, False)
+
+
+def test_columns_are_chosen_by_name_position_or_range(read):
+    table = read(CLEAN.replace("mass", "Net mass"))
+    assert table.select("NET_MASS", "last", "1") == ["Net mass", "price", "kind"]
+    assert table.select("size:4") == table.select("2,3,Price") == table.names[1:]
+    with pytest.raises(ValueError, match="no column 'cost'.*kind, size"):
+        table.select("cost")
+    assert read("a,a,\n1,2,3\n").names == ["a", "a (column 2)", "column 3"]
+
+
+@pytest.mark.parametrize(
+    "name, cell, unused",
+    [
+        ("PassengerId", lambda i: i * 7 % 50, "an id"),
+        ("Employee number", lambda i: i * 7, "an id"),
+        ("", lambda i: i, "an id"),
+        ("x", lambda i: f"N{i}A", "ids or free text"),
+        ("x", lambda i: f"PC {i}" if i % 2 else i, "ids or free text"),
+        ("x", lambda i: "" if i > 4 else f"It was seen on day {i}", "ids or free text"),
+        ("x", lambda i: f"2024-01-0{i % 3 + 1}", "dates or times"),
+        ("x", lambda i: f"{i % 3 + 1}.1.2024", "dates or times"),
+        ("x", lambda i: f"{i % 3 + 1} Jan 2024", "dates or times"),
+        ("x", lambda i: f'"January {i % 3 + 1}, 2024"', "dates or times"),
+        ("x", lambda i: 0.1, "constant"),
+        ("x", lambda i: "NA", "empty"),
+        ("year", lambda i: 1950 + i, None),
+        ("class", lambda i: ["1st", "2nd", "3rd"][i % 3], None),
+    ],
+)
+def test_which_columns_are_left_out(read, name, cell, unused):
+    table = read(f"{name},a,b\n" + "".join(f"{cell(i)},1,2\n" for i in range(60)))
+    recipe = columns.learn_input(table, table.names[0], np.arange(60), False, False)
+    assert recipe.get("unused") == unused
+
+
+@pytest.mark.parametrize(
+    "text, shape", [("a,b,c\n1,2,3\n", (1, 3)), ("a\n1\nNA\n3\n", (3, 1)), ("a\n1\n", (1, 1))]
+)
+def test_one_row_or_one_column_keeps_two_axes(read, text, shape):
+    table = read(text)
+    recipes = [{"name": name, "mean": 0, "scale": 1} for name in table.names]
+    assert columns.encode(table, recipes).shape == shape
+
+
+def test_standardising_a_constant_column():
+    recipe = columns.mean_and_scale(np.full(3, 0.1))
+    assert columns.standardise(np.array([0.1, 0.1, 0.2]), recipe).tolist() == [0, 0, 0.1]
+
+
+@pytest.mark.parametrize("unit", [1e-20, 1e-200, 1e200])
+def test_standardising_tiny_and_huge_columns(unit):
+    values = np.array([1, 3]) * unit
+    np.testing.assert_allclose(columns.standardise(values, columns.mean_and_scale(values)), [-1, 1])

@@ -1,0 +1,49 @@
+"""The `tinygrad-lr` command: arguments and printing only."""
+
+import argparse
+import io
+import os
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from .. import __version__
+from . import explain, predict, train
+
+COMMANDS = {
+    "train": (train, "train a network on a table and score it on held-out rows"),
+    "predict": (predict, "apply a saved model to a table"),
+    "explain": (explain, "show a backward pass, step by step"),
+}
+
+
+class Parser(argparse.ArgumentParser):
+    """A parser whose complaints take one line."""
+
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: error: {message} (see --help)\n")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command, and return its exit status."""
+    parser = Parser(prog="tinygrad-lr", description="Train on tables; watch backward passes.")
+    parser.add_argument("--version", action="version", version=__version__)
+    commands = parser.add_subparsers(dest="command", required=True)
+    for name, (module, summary) in COMMANDS.items():
+        module.add_arguments(commands.add_parser(name, help=summary, description=summary))
+    args = parser.parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a terminal may lack the letters of a table
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        status = COMMANDS[args.command][0].run(args)
+        sys.stdout.flush()
+        return status or 0
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:  # as after `| head`: nobody is reading, so write no more
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except Exception as error:
+        message = " ".join(str(error).splitlines()).strip() or type(error).__name__
+        print(f"tinygrad-lr: error: {message}", file=sys.stderr)
+        return 1

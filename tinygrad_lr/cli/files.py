@@ -1,0 +1,74 @@
+"""The options that say how to read a table, and checks on the files to write."""
+
+import argparse
+import math
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from ..tables import Table
+
+BUNDLED = {path.stem: path for path in (Path(__file__).parents[1] / "datasets").glob("*.csv")}
+MARKS = {"point": ".", "comma": ",", "tab": "\t", "space": " ", ";": ";", "|": "|"}
+
+
+def above(limit: int, kind: Callable[[str], float] = int) -> Callable[[str], Any]:
+    """The type of an option that is a finite number above `limit`."""
+
+    def number(text: str) -> float:
+        if not limit < kind(text) < math.inf:
+            raise argparse.ArgumentTypeError(f"expected a number above {limit}, not {text}")
+        return kind(text)
+
+    return number
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the table's path and the options for reading it."""
+    parser.add_argument("file", help=f"a CSV file, or one of: {', '.join(sorted(BUNDLED))}")
+    add = parser.add_argument_group("reading (by default, judged from the file)").add_argument
+    add("--encoding", default="utf-8", help="such as cp949, cp1252 or utf-16 (default: utf-8)")
+    add("--separator", choices=["comma", "tab", "space", ";", "|"])
+    add("--decimal", choices=["point", "comma"])
+    add("--header", action=argparse.BooleanOptionalAction, help="whether a row names the columns")
+    add("--skip-rows", type=above(-1), default=0, metavar="N", help="ignore the first N lines")
+
+
+def read(args: argparse.Namespace) -> "Table":
+    """The table that the arguments name. A file of that name comes before a bundled table."""
+    from ..tables import read_table
+
+    path = args.file if Path(args.file).is_file() else BUNDLED.get(args.file, args.file)
+    marks = MARKS.get(args.separator), MARKS.get(args.decimal)
+    return read_table(path, args.encoding, *marks, args.header, args.skip_rows)
+
+
+def print_notes(table: "Table") -> None:
+    """Say what was skipped or merged."""
+    for note in dict.fromkeys(table.notes):
+        print(f"note: {note}", file=sys.stderr)
+
+
+def check_output(path: str | None, *others: str | None) -> None:
+    """Refuse, before any work, a path that cannot be written or that is one of `others`."""
+    if path is None:
+        return
+    if (Path(path).exists() and not Path(path).is_file()) or not Path(path).parent.is_dir():
+        raise ValueError(f"cannot write {path}: expected a file's name in a folder that exists")
+    if Path(path).resolve() in [Path(other).resolve() for other in others if other]:
+        raise ValueError(f"{path} is named twice, and would be overwritten: choose another name")
+
+
+def write(path: str, content: bytes) -> None:
+    """Write a file whole or not at all."""
+    final = Path(path).resolve()
+    draft = final.with_name(f".{os.urandom(8).hex()}.tmp")
+    try:
+        draft.write_bytes(content)
+        draft.chmod((final if final.exists() else draft).stat().st_mode)
+        draft.replace(final)
+    finally:
+        draft.unlink(missing_ok=True)

@@ -1,0 +1,156 @@
+"""Turn columns into a network's inputs and targets.
+
+How a column is turned is its *recipe*: a plain dict, learned on the training rows and saved with
+the model. It has a "name", and either "mean" and "scale", or "categories", or why it is "unused".
+"""
+
+import re
+from typing import Any
+
+import numpy as np
+
+from ..backend import Array
+from . import cells
+from .reading import Table
+
+Recipe = dict[str, Any]
+MOST_CATEGORIES, MOST_CLASSES = 50, 1000
+
+
+def mean_and_scale(values: Array) -> Recipe:
+    """What standardises a column: (x - mean) / scale. A constant column is only shifted."""
+    known = values[~np.isnan(values)]
+    # Rounding gives 0.1, 0.1, 0.1 a spread of 1e-17, and no threshold tells that from small data.
+    if known.size == 0 or known.min() == known.max():
+        return {"mean": float(known[0]) if known.size else 0.0, "scale": 1.0}
+    unit = np.abs(known).max()  # keeps the squares from overflowing or vanishing
+    return {
+        "mean": float((known / unit).mean() * unit),
+        "scale": float((known / unit).std() * unit),
+    }
+
+
+def standardise(values: Array, recipe: Recipe) -> Array:
+    """(x - mean) / scale, with gaps filled by the mean."""
+    return np.where(np.isnan(values), 0, (values - recipe["mean"]) / recipe["scale"])
+
+
+def kind_of(table: Table, name: str) -> str:
+    """Whether a column holds "numbers", "dates" or "words". Stray cells do not change that."""
+    if table.parsed(name):
+        return "numbers"
+    texts, codes = table.distinct(name)
+    # A thousand different cells, weighted by their rows, speak for all.
+    sample = list(zip(texts, np.bincount(codes)))[:: len(texts) // 1000 + 1]
+    counts = {text: n for text, n in sample if text.casefold() not in cells.NO_NUMBER}
+    rows = sum(counts.values())
+    if sum(n for text, n in counts.items() if cells.DATE.fullmatch(text)) > rows / 2:
+        return "dates"
+    words = [text for text in counts if not cells.is_number(text)]
+    if len(words) > 10:  # "39.1 mm" is a number gone wrong, but "1st" and "2nd" are categories
+        words = [text for text in words if not cells.QUANTITY.fullmatch(text)]
+    wordy = sum(counts[text] for text in words)
+    if len(words) > 20 and wordy > rows / 10:  # codes, of which some happen to be all digits
+        return "words"
+    return "words" if wordy > rows / 2 and len(words) > len(counts) / 2 else "numbers"
+
+
+def learn_input(table: Table, name: str, rows: Array, keep: bool, categorical: bool) -> Recipe:
+    """The recipe for an input column, learned on `rows`. With `keep` it is no id or free text."""
+    kind = "words" if categorical else kind_of(table, name)
+    keep = keep or categorical
+    if not keep and re.search(r"(^|[\W_])(?i:id)$|[a-z]I[dD]$", name):
+        return {"unused": "an id"}
+    if kind == "numbers":
+        fix = "correct or empty such cells, or name the column in --drop or --categorical"
+        values = table.numbers(name, fix)
+        known = values[rows][~np.isnan(values[rows])]
+        if known.size == 0 or known.min() == known.max():
+            return {"unused": "constant" if known.size else "empty"}
+        if not keep and _numbers_the_rows(name, values) and len(table.names) > 2:
+            return {"unused": "an id"}
+        return mean_and_scale(known) | {"missing": int(np.isnan(values).sum())}
+    if kind == "dates" and not keep:
+        return {"unused": "dates or times"}
+    labels, codes = table.labels(name)
+    counts = np.bincount(codes[rows], minlength=len(labels))
+    seen = {labels[i]: counts[i] for i in np.argsort(-counts, kind="stable") if counts[i]}
+    if len(seen) < 2:
+        return {"unused": "constant"}
+    if not keep and _is_free_text({label: n for label, n in seen.items() if label}):
+        return {"unused": "ids or free text"}
+    categories = sorted(list(seen)[:MOST_CATEGORIES], key=cells.category)
+    return {"categories": categories, "rare": len(seen) - len(categories)}
+
+
+def _numbers_the_rows(name: str, values: Array) -> bool:
+    """Whether a column counts 1, 2, 3 ..., or has an id's name and never repeats."""
+    if values[0] in (0, 1) and (np.diff(values) == 1).all():
+        return True
+    named = re.search(r"(id|\bno\.?|number|index|key|번호)$", name.replace("_", " ").casefold())
+    return bool(named) and (values % 1 == 0).all() and np.unique(values).size == values.size
+
+
+def _is_free_text(counts: dict[str, int]) -> bool:
+    """Whether cells seldom repeat, or are sentences of which some never do."""
+    sentences = sum(label.count(" ") >= 4 for label in counts) > len(counts) / 2
+    varied = len(counts) > max(10, sum(counts.values()) / 2)
+    return varied or (sentences and min(counts.values()) == 1)
+
+
+def encode(table: Table, recipes: list[Recipe]) -> Array:
+    """The inputs, of shape (rows, features). A category that training never saw is all zeros."""
+    widths = [len(recipe.get("categories", [None])) for recipe in recipes]
+    inputs = np.zeros((len(table.frame), sum(widths)), np.float32)
+    for recipe, start in zip(recipes, np.cumsum([0, *widths])):
+        name = recipe["name"]
+        if "categories" not in recipe:
+            inputs[:, start] = standardise(table.numbers(name), recipe)
+            continue
+        labels, codes = table.labels(name)
+        known = {cells.category(label): i for i, label in enumerate(recipe["categories"])}
+        places = np.array([known.get(cells.category(label), -1) for label in labels])[codes]
+        inputs[places >= 0, start + places[places >= 0]] = 1
+        if (new := np.flatnonzero(places < 0)).size:
+            table.notes.append(
+                f"column {name!r}: {new.size} of its cells, such as {labels[codes[new[0]]]!r} in "
+                f"row {table.frame.index[new[0]]}, are in none of the model's categories"
+            )
+    return inputs
+
+
+def read_target(table: Table, names: list[str], task: str | None) -> tuple[Array, list[str]]:
+    """The target as (rows, columns) of floats with NaN for gaps, and its classes if it has any."""
+    kind = kind_of(table, names[0])
+    if len(names) > 1 or task == "regression" or (kind == "numbers" and not task):
+        fix = "correct or empty such cells, or pass --task classification"
+        values = np.stack([table.numbers(name, fix) for name in names], axis=1)
+        known = values[~np.isnan(values).any(axis=1)]
+        if task == "regression":
+            return values, []
+        if len(names) > 1:
+            odd = ~np.isin(known, (0, 1)).all(axis=1) | (known.sum(axis=1) != 1)
+            if not odd.any():
+                return values @ np.arange(len(names))[:, None], names
+            if task or odd.mean() < 0.5:
+                raise ValueError(
+                    f"one-hot targets need exactly one 1 in each row, but {odd.sum()} rows differ, "
+                    f"such as {known[odd][0].tolist()}: correct them or pass --task regression"
+                )
+            return values, []
+        levels = np.unique(known).tolist()
+        if len(levels) > 2 and not (levels[0] in (0, 1) and _counts_up(levels)):
+            return values, []
+    labels, codes = table.labels(names[0])
+    classes = sorted(filter(None, labels), key=cells.category)
+    if len(classes) > min(MOST_CLASSES, max(2, len(codes) / 2)):
+        raise ValueError(
+            f"the target {names[0]!r} has {len(classes)} different values in {len(codes)} rows, "
+            "too many for classes: choose another --target, or --task regression for numbers"
+        )
+    places = {label: i for i, label in enumerate(classes)}
+    return np.array([places.get(label, np.nan) for label in labels])[codes, None], classes
+
+
+def _counts_up(levels: list[float]) -> bool:
+    return len(levels) <= 10 and bool((np.diff(levels) == 1).all())

@@ -69,8 +69,9 @@ def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
 
 
 def matches(labels: Array, classes: int) -> Array:
-    """One-hot rows of booleans. A label that is no class gives a row that is all false."""
-    return labels[..., None] == arange(classes, labels)
+    """One-hot rows of booleans."""
+    narrow = np.dtype(np.int16 if classes < 2**15 else np.int32)  # quicker to compare
+    return cast(labels, narrow)[..., None] == cast(arange(classes, labels), narrow)
 
 
 @op

@@ -4,13 +4,13 @@ import math
 
 import numpy as np
 
-from ...backend import Array, Shape, cast, check_range, keep, total
+from ...backend import Array, Shape, arange, cast, check_range, keep, take, total
 from ...core.op import apply, op
 from ...core.tensor import Tensor, wrap
 from ...ops.reductions import _log_softmax
 from .activations import logsigmoid
 from .basic import integers, matches, probability
-from .regression import check_shapes, reduced
+from .regression import check_shapes, known, reduced
 
 
 def _logs(p: Array) -> tuple[Array, Array]:
@@ -73,15 +73,19 @@ def _weighted(losses: Tensor, weight: Tensor | None) -> Tensor:
 
 
 @op
-def _nll_loss(input: Array, labels: Array, shares: Array, summed: bool) -> Array:
-    """-shares * input[label] for each row, or their sum. A label of -1 picks nothing."""
-    picked = keep(input * shares[..., None], matches(labels, input.shape[-1]))
-    return -total(picked, tuple(range(input.ndim)) if summed else (input.ndim - 1,), False)
+def _nll_loss(input: Array, labels: Array, shares: Array, reduction: str) -> Array:
+    """-input[row, label] * share for each row. The mean is weighted by the shares."""
+    starts = arange(labels.shape[0], labels) * input.shape[1]
+    losses = keep(take(input.reshape(-1), starts + labels, 0), shares != 0) * -shares
+    if reduction == "none":
+        return losses
+    return total(losses, (0,), False) / (total(shares, (0,), False) if reduction == "mean" else 1)
 
 
 @_nll_loss.derivative("input")
-def _(grad: Array, input_shape: Shape, labels: Array, shares: Array) -> Array:
-    return keep((-grad * shares)[..., None], matches(labels, input_shape[-1]))
+def _(grad: Array, input_shape: Shape, labels: Array, shares: Array, reduction: str) -> Array:
+    grad = grad / total(shares, (0,), False) if reduction == "mean" else grad
+    return keep(keep(-grad * shares, shares != 0)[:, None], matches(labels, input_shape[1]))
 
 
 def _classes_last(input: Tensor, weight: Tensor | None) -> Tensor:
@@ -109,16 +113,20 @@ def _against_labels(
             f"the scores have {classes} classes on axis 1, and need labels of {logs.shape[:-1]}, "
             f"not {labels.shape}: squeeze() the labels, or reshape the scores to (-1, classes)"
         )
+    if logs.ndim != 2:
+        rows = (logs.reshape(-1, classes), target.reshape(-1))
+        loss = _against_labels(*rows, weight, ignore_index, reduction, smoothing)
+        return loss.reshape(target.shape) if reduction == "none" else loss
     counted = labels != ignore_index
-    labels = check_range(labels * counted, 0, classes, "label")
+    labels = wrap(check_range(labels * counted, 0, classes, "label"))
     shares = wrap(cast(counted, logs.dtype))  # how much each row counts
-    shares = shares if weight is None else shares * weight[wrap(labels)].to(logs.dtype)
-    labels = wrap(labels - ~counted)
-    loss = apply(_nll_loss, (logs, labels, shares, reduction != "none"))
-    if smoothing:
-        spread = -_weighted(logs, weight).mean(-1).where(wrap(counted), 0)
-        loss = (1 - smoothing) * loss + smoothing * (spread.sum() if loss.ndim == 0 else spread)
-    return loss / shares.sum() if reduction == "mean" else reduced(loss, reduction)
+    shares = shares if weight is None else shares * weight[labels].to(logs.dtype)
+    loss = apply(_nll_loss, (logs, labels, shares, known(reduction)))
+    if not smoothing:
+        return loss
+    spread = -_weighted(logs, weight).mean(1).where(wrap(counted), 0)
+    spread = spread.sum() / shares.sum() if reduction == "mean" else reduced(spread, reduction)
+    return (1 - smoothing) * loss + smoothing * spread
 
 
 def nll_loss(

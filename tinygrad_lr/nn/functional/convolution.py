@@ -57,7 +57,7 @@ def unfold(x: Array, size: Shape, window: Window, fill: float = 0) -> Array:
     if any(map(any, padding)):
         lengths, inside = _frame(x.shape, padding)
         padded = assign(full(x, (x.shape[1], *lengths, x.shape[0]), fill, x.dtype), padded, inside)
-    return windows(packed(padded), 1, size, stride, dilation)
+    return packed(windows(packed(padded), 1, size, stride, dilation))
 
 
 def fold(parts: Array, shape: Shape, window: Window) -> Array:
@@ -84,7 +84,8 @@ def _convolution(input: Array, weight: Array, bias: Array, window: Window, group
 @_convolution.derivative("input")
 def _(grad: Array, input_shape: Shape, weight: Array, window: Window, groups: int) -> Array:
     grad = batch_last(grad)
-    parts = _matrices(weight, groups).mT @ _matrices(grad, groups)
+    filters, rows = _matrices(weight, groups).mT, _matrices(grad, groups)
+    parts = filters * rows if rows.shape[1] == 1 else filters @ rows  # * is the quicker
     parts = parts.reshape((input_shape[1], *weight.shape[2:], *grad.shape[1:]))
     return fold(parts, input_shape, window)
 

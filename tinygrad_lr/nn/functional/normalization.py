@@ -4,16 +4,44 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from ...backend import Shape
+import numpy as np
+
+from ...backend import Array, Shape, total
 from ...core.mode import no_grad
-from ...core.tensor import Tensor
+from ...core.op import op
+from ...core.tensor import Tensor, wrap
 
 
-def _moments(input: Tensor, axes: Shape) -> tuple[Tensor, Tensor, Tensor]:
-    """The mean, input - mean, and the variance."""
-    mean = input.mean(axes, keepdim=True)
-    centred = input - mean  # mean(input ** 2) - mean ** 2 would cancel away the digits
-    return mean, centred, centred.square().mean(axes, keepdim=True)
+def _mean(x: Array, axes: Shape) -> Array:
+    return total(x, axes, True) / math.prod([x.shape[axis] for axis in axes])
+
+
+@op
+def _centre(input: Array, axes: Shape) -> Array:
+    return input - _mean(input, axes)
+
+
+@_centre.derivative("input")
+def _(grad: Array, axes: Shape) -> Array:
+    return grad - _mean(grad, axes)
+
+
+@op
+def _mean_square(input: Array, axes: Shape) -> Array:
+    """The variance of centred values. mean(x ** 2) - mean(x) ** 2 would lose its digits."""
+    return _mean(input * input, axes)
+
+
+@_mean_square.derivative("input")
+def _(grad: Array, input: Array, axes: Shape) -> Array:
+    return input * (2 * grad / math.prod([input.shape[axis] for axis in axes]))
+
+
+def _follow(running: Tensor | None, batch: Array, momentum: Any) -> None:
+    """Move a running statistic `momentum` of the way to that of the batch."""
+    if running is not None:
+        rate = momentum._array if isinstance(momentum, Tensor) else momentum
+        running.copy_(wrap(running._array * (1 - rate) + batch.reshape(-1) * rate))
 
 
 def _check(name: str, input: Tensor, found: Shape, *tensors: Tensor | None) -> None:
@@ -34,8 +62,9 @@ def layer_norm(
     if input.shape[-len(shape) :] != shape:
         raise ValueError(f"layer_norm takes a shape that ends in {shape}, not {input.shape}")
     _check("layer_norm", input, shape, weight, bias)
-    _, centred, variance = _moments(input, tuple(range(-len(shape), 0)))
-    out = centred * (variance + eps).rsqrt()
+    axes = tuple(range(input.ndim - len(shape), input.ndim))
+    centred = _centre(input, axes)
+    out = centred * (_mean_square(centred, axes) + eps).rsqrt()
     out = out if weight is None else out * weight
     return out if bias is None else out + bias
 
@@ -68,12 +97,11 @@ def batch_norm(
                 f"batch_norm needs more than 1 value per channel to train, and got shape "
                 f"{input.shape}: call model.eval() first, or give the loader drop_last=True"
             )
-        mean, centred, variance = _moments(input, axes)
-        with no_grad():
-            if running_mean is not None:
-                running_mean.lerp_(mean.reshape(-1), momentum)
-            if running_var is not None:
-                running_var.lerp_(variance.reshape(-1) * (count / (count - 1)), momentum)
+        centred = _centre(input, axes)
+        variance = _mean_square(centred, axes)
+        with no_grad(), np.errstate(all="ignore"):
+            _follow(running_mean, _mean(input._array, axes), momentum)
+            _follow(running_var, variance._array * (count / (count - 1)), momentum)
     elif running_mean is None or running_var is None:
         raise ValueError("batch_norm needs running_mean and running_var, or training=True")
     else:

@@ -16,11 +16,18 @@ def check_shapes(name: str, input: Tensor, target: Tensor) -> None:
         )
 
 
-def reduced(losses: Tensor, reduction: str) -> Tensor:
-    """The mean of the losses, their sum, or the losses as they are."""
+def known(reduction: str) -> str:
+    """`reduction`, once it is known to be one of the three."""
     if reduction not in ("mean", "sum", "none"):
         raise ValueError(f"reduction must be 'mean', 'sum' or 'none', not {reduction!r}")
-    return losses if reduction == "none" else losses.sum() if reduction == "sum" else losses.mean()
+    return reduction
+
+
+def reduced(losses: Tensor, reduction: str) -> Tensor:
+    """The mean of the losses, their sum, or the losses as they are."""
+    if known(reduction) == "none":
+        return losses
+    return losses.sum() if reduction == "sum" else losses.mean()
 
 
 @op(shapes="(...),(...)")

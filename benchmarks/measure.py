@@ -1,0 +1,127 @@
+"""Time libraries side by side, each in a process of its own."""
+
+import contextlib
+import multiprocessing
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
+from statistics import median
+
+import numpy as np
+import worker
+from libraries import LIBRARIES
+from workloads import Workload
+
+TOLERANCE = 2e-5  # on each loss, relative: float32 sums differ by their order, and no more
+
+
+@dataclass
+class Result:
+    """One library on one workload."""
+
+    seconds: float  # a step
+    first_calls: float  # in seconds
+    megabytes: float
+
+
+def set_environment(cache: str) -> int:
+    """Give every process started from now on equal settings. Return the thread count."""
+    threads = len(os.sched_getaffinity(0))  # XLA takes all of these, so everyone else does too
+    for library in ("OMP", "OPENBLAS", "MKL", "NUMBA"):
+        os.environ[f"{library}_NUM_THREADS"] = str(threads)
+    for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "TINYGRAD_LR_DEVICE"):
+        os.environ.pop(name, None)
+    os.environ.update(
+        TORCHINDUCTOR_CACHE_DIR=cache,
+        NVIDIA_TF32_OVERRIDE="0",  # full float32 in cuBLAS and cuDNN, whoever calls them
+        CUPY_TF32="0",
+        XLA_PYTHON_CLIENT_PREALLOCATE="false",  # or JAX leaves the others no GPU memory
+    )
+    return threads
+
+
+def new_process() -> ProcessPoolExecutor:
+    """A fresh interpreter that runs the functions it is sent."""
+    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+
+
+class Contender:
+    """A library's process. It is stopped between calls, because idle thread pools spin."""
+
+    def __init__(self, name: str, stack: contextlib.ExitStack) -> None:
+        self.name, self.process = name, stack.enter_context(new_process())
+        self.loading = self.process.submit(worker.load, name)
+        self.stack = stack
+
+    def wait_for_import(self) -> None:
+        self.pid = self.loading.result()
+        self.stack.callback(self.send, signal.SIGCONT)  # a stopped process cannot exit
+        self.send(signal.SIGSTOP)
+
+    def send(self, number: int) -> None:
+        with contextlib.suppress(ProcessLookupError):  # a crash is reported by call()
+            os.kill(self.pid, number)
+
+    def call(self, function, *args):
+        self.send(signal.SIGCONT)
+        try:
+            return self.process.submit(function, *args).result()
+        except Exception as error:
+            error.add_note(f"in the process of {self.name}")
+            raise
+        finally:
+            self.send(signal.SIGSTOP)
+
+
+def check_agreement(workload: Workload, losses: dict[str, list[float]]) -> None:
+    """Stop unless all libraries gave the same losses: otherwise they do different work."""
+    reference = "torch" if "torch" in losses else next(iter(losses))
+    for name, values in losses.items():
+        if not np.allclose(values, losses[reference], rtol=TOLERANCE, atol=0):
+            raise SystemExit(
+                f"{workload.name}: from equal weights, {name} gives the losses\n{values}\n"
+                f"but {reference} gives\n{losses[reference]}"
+            )
+
+
+def measure(
+    workload: Workload, names: list[str], device: str, rounds: int, seconds: float
+) -> dict[str, Result]:
+    """Check, then time, those of the named libraries that can run `workload`."""
+    names = [name for name in names if workload.model in LIBRARIES[name].models]
+    if not names:
+        return {}
+    with contextlib.ExitStack() as stack:
+        cache = stack.enter_context(tempfile.TemporaryDirectory())
+        os.environ["NUMBA_CACHE_DIR"] = os.environ["CUPY_CACHE_DIR"] = cache
+        everyone = [Contender(name, stack) for name in names]
+        for each in everyone:
+            each.wait_for_import()
+
+        starts = {
+            each.name: each.call(worker.start, each.name, workload, device) for each in everyone
+        }
+        check_agreement(workload, {name: losses for name, (_, losses) in starts.items()})
+
+        counts = {each.name: each.call(worker.calibrate, seconds) for each in everyone}
+        times = {name: [] for name in names}
+        for _ in range(rounds):
+            for each in everyone:
+                times[each.name].append(each.call(worker.time_round, counts[each.name]))
+        peaks = {each.name: each.call(worker.peak_megabytes) for each in everyone}
+    return {name: Result(median(times[name]), starts[name][0], peaks[name]) for name in names}
+
+
+def import_seconds(modules: list[str], rounds: int) -> dict[str, float]:
+    """The median time that each import takes in a fresh interpreter."""
+
+    def once(module: str) -> float:
+        code = f"from time import perf_counter as now; t = now(); import {module}; print(now() - t)"
+        return float(subprocess.check_output([sys.executable, "-c", code]))
+
+    times = [[once(module) for module in modules] for _ in range(rounds)]
+    return dict(zip(modules, map(median, zip(*times))))

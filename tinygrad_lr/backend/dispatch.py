@@ -34,6 +34,10 @@ class Context(threading.local):
         """Called to make each random draw."""
         return sample(shape, *options)
 
+    def variable(self, options: dict[str, Any], key: str) -> dict[str, Any]:
+        """Called with options of which one, such as a learning rate, changes between steps."""
+        return options
+
     def unrepeatable(self, reason: str) -> None:
         """Called on an effect that replaying the array calls would miss."""
 

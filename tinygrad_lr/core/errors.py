@@ -46,21 +46,20 @@ def broadcast_axes(shape: Shape, node: Node, edge: Edge) -> Shape:
     """The axes along which an input was broadcast, given the shape of its rule's result."""
     parent, rule, saved = edge
     axes = _stretched(parent.shape, shape)
-    if axes is not None and shape == node.shape:
+    assert node.op is not None
+    if axes is not None and (node.op.built_in or shape == node.shape):
         return axes
-    # Any other axis must come from another input. If it does not, the rule is wrong.
-    known = [node.shape, *(e[0].shape for e in node.edges or ())]
-    known += [value if name.endswith("_shape") else getattr(value, "shape", ())
-              for name, value in zip(rule.needs, saved)]  # fmt: skip
-    if axes is not None and all(
-        shape[axis] == 1 or any(s[axis - len(shape) :][:1] == (shape[axis],) for s in known
-                                if len(s) >= len(shape) - axis)
-        for axis in axes
-    ):  # fmt: skip
+    # A user's rule may only bring in an axis that the output or another input has.
+    known = [node.shape, *(other[0].shape for other in node.edges or ())]
+    for name, value in zip(rule.needs, saved):
+        known.append(value if name.endswith("_shape") else getattr(value, "shape", ()))
+    seen = {(axis - len(sizes), n) for sizes in known for axis, n in enumerate(sizes)}
+    if axes is not None and all(shape[i] == 1 or (i - len(shape), shape[i]) in seen for i in axes):
         return axes
     raise RuntimeError(
         f"the rule for {rule.input!r} of {node} at {describe_site(node.site)} returned shape "
         f"{shape}, but that input has shape {parent.shape}"
+        + (": it looks transposed" if sorted(shape) == sorted(parent.shape) else "")
     )
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 from typing import TYPE_CHECKING, Any
 
@@ -117,6 +118,7 @@ def retry_rule(node: Node, rule: Rule, grad: Array, saved: Any, error: Exception
         error.add_note(f"in {where}")
         raise error
 
+    @functools.wraps(rule.function)
     def checked(*values: Any) -> Array:
         result = rule.function(*values)
         if not hasattr(result, "shape"):

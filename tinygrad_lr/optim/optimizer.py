@@ -64,6 +64,7 @@ class Optimizer:
         loss = None if closure is None else enable_grad()(closure)()
         written, run = [], quiet.copy().run
         for group in self.param_groups:
+            group = backend.context.variable(group, "lr")  # so that a schedule needs no new trace
             for param in group["params"]:
                 if param._grad is not None:
                     grad = -param._grad._array if group.get("maximize") else param._grad._array
@@ -163,7 +164,7 @@ def buffer(state: dict[str, Any], name: str, like: Array) -> Tensor:
 def count_step(state: dict[str, Any]) -> Array:
     """Add one to `state["step"]` and return it. In float64, 1 - 0.999^step keeps its digits."""
     if "step" not in state:
-        state["step"] = wrap(np.zeros((), np.float64))
+        state["step"] = wrap(np.float64(0))
     state["step"]._array += 1.0
     return state["step"]._array[()]
 

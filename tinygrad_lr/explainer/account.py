@@ -1,0 +1,139 @@
+"""The story as text for a terminal."""
+
+from __future__ import annotations
+
+import re
+import textwrap
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..autograd.anomaly import flaw
+from .recorder import SECOND_FORM
+from .records import Step, Value
+
+if TYPE_CHECKING:
+    from .story import Story
+
+MOST_ROWS = 200  # of values, and of steps
+NOT_KEPT = f"The graph keeps only the values that its rules need. To see all, use {SECOND_FORM}."
+
+
+class Words(str):
+    """Text that a prompt or a notebook shows as it reads, without quotes."""
+
+    __repr__ = str.__str__
+
+
+def wrap(lines: list[str]) -> str:
+    """Paragraphs and indented items, folded to fit a terminal, but never inside `code`."""
+    lines = [re.sub("`.*?`", lambda code: code[0].replace(" ", "\0"), line) for line in lines]
+    options: dict[str, Any] = {"width": 96, "break_long_words": False, "break_on_hyphens": False}
+    return "\n".join(
+        textwrap.fill(line, subsequent_indent="    " * line.startswith(" "), **options)
+        for line in lines
+    ).replace("\0", " ")
+
+
+def listed(items: list[str], most: int) -> str:
+    """The first few items, and a count of the rest."""
+    return ", ".join(items[:most]) + (f" and {len(items) - most} more" if items[most:] else "")
+
+
+def number(value: Any) -> str:
+    """Four significant digits, and no sign on zero."""
+    return f"{float(value) + 0:.4g}"
+
+
+def rms(array: Any) -> float:
+    """The typical size of an element: sqrt(mean(array ** 2))."""
+    flat = np.ravel(array).astype(np.float64)
+    with np.errstate(all="ignore"):
+        return float(np.sqrt(flat @ flat / max(flat.size, 1)))
+
+
+def describe(array: Any) -> str:
+    """A few numbers in full; for more, the shape and statistics."""
+    if array is None:
+        return "not kept"
+    if array.size <= 6 and array.ndim <= 2:
+        return _nested(array.tolist())
+    if not array.size:
+        return f"shape {array.shape}"
+    finite = array[np.isfinite(array)].astype(np.float64)
+    parts = [f"shape {array.shape}"]
+    if finite.size:
+        parts += [f"rms {rms(finite):.3g}", f"from {finite.min():.3g} to {finite.max():.3g}"]
+    counts = {"zero": array == 0, "NaN": np.isnan(array), "infinite": np.isinf(array)}
+    parts += [f"{where.sum()} {kind}" for kind, where in counts.items() if where.any()]
+    return ", ".join(parts)
+
+
+def brief(array: Any) -> str:
+    """One number for an array: itself, or the typical size of its elements."""
+    return number(array.item()) if array.size == 1 else f"{rms(array):.2g}"
+
+
+def _nested(item: Any) -> str:
+    return f"[{', '.join(map(_nested, item))}]" if isinstance(item, list) else number(item)
+
+
+def text(story: Story) -> str:
+    """The forward pass, each step of the backward pass, and the gradients of the leaves."""
+    output = story.output
+    lines = ["Forward", *_table([_forward_row(value) for value in story.values[-MOST_ROWS:]])]
+    if story.values[MOST_ROWS:]:
+        lines.insert(1, f"  ({len(story.values) - MOST_ROWS} earlier values are in story.values)")
+    if any(value.array is None for value in story.values):
+        lines += ["", wrap([NOT_KEPT])]
+    if output.grad is None:
+        return "\n".join([*lines, "", story.why(output.name)])
+    lines += ["", f"Backward, from grad[{output.name}] = 1"]
+    lines += _table([row for step in story.steps[:MOST_ROWS] for row in _step_rows(step)])
+    if story.steps[MOST_ROWS:]:
+        lines.append(f"  ({len(story.steps) - MOST_ROWS} more steps are in story.steps)")
+    leaves = [value for value in story.values if value.requires_grad and not value.op]
+    rows = [[x.name, "None" if x.grad is None else describe(x.grad)] for x in leaves[:MOST_ROWS]]
+    lines += ["", f"Gradients of {output.name}", *_table(rows)]
+    if leaves[MOST_ROWS:]:
+        lines.append(f"  ({len(leaves) - MOST_ROWS} more leaves are in story.values)")
+    spoiled = [leaf for leaf in leaves if flaw(leaf.grad)] or [output] * bool(flaw(output.array))
+    return "\n".join(lines + (["", story.why(spoiled[0].name)] if spoiled else []))
+
+
+def _forward_row(value: Value) -> list[str]:
+    made = f"= {value.expression}" if value.op else ""
+    note = f"   ({value.cut}: no gradient passes)" if value.cut in ("detach", "no_grad") else ""
+    shown = "not kept" if value.array is None else f"= {describe(value.array)}"
+    return [value.name, made, shown + note]
+
+
+def _step_rows(step: Step) -> list[list[str]]:
+    output = step.output
+    title = f"{step.number}. {output.name} = {output.expression}, with grad = {describe(step.grad)}"
+    rows = [[""], [title]] + ([[f"   {step.line.place}: {step.line.text}"]] if step.line else [])
+    for share in step.shares:
+        target = f"   grad[{share.input.name}]"
+        rule = f"{' =' if share.before is None else '+='} {share.named}"
+        result = describe(share.raw)
+        worked = f"= {share.worked}" if (share.worked or result).strip("()") != result else ""
+        rows.append([target, rule, worked, f"= {result}"])
+        if share.summed_axes:
+            axes = ", ".join(map(str, share.summed_axes))
+            rows.append(
+                ["", f"   summed over broadcast axis {axes}", "", f"= {describe(share.grad)}"]
+            )
+        if share.before is not None:
+            terms = f"= {describe(share.before)} + {describe(share.grad)}"
+            small = share.total.size == 1
+            rows.append(["", "   total so far", terms * small, f"= {describe(share.total)}"])
+    return rows
+
+
+def _table(rows: list[list[str]]) -> list[str]:
+    """Aligned columns. A row of one cell is a heading, and a very long cell overhangs."""
+    columns = zip(*(row for row in rows if len(row) > 1))
+    widths = [max([len(cell) for cell in cells if len(cell) <= 44], default=0) for cells in columns]
+    return [
+        ("  " + "  ".join(filter(None, map(str.ljust, row, [*widths, 0])))).rstrip() for row in rows
+    ]

@@ -1,0 +1,240 @@
+"""Why a gradient is what it is. Each answer follows the gradient's own path to its cause."""
+
+from __future__ import annotations
+
+import collections
+import math
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..autograd.anomaly import BAD_INPUT, FIXES, MASKED, OVERFLOW, flaw, is_masked, usual_fix
+from .account import describe, rms
+from .recorder import SECOND_FORM
+from .records import Share, Value
+
+if TYPE_CHECKING:
+    from .story import Story
+
+TINY, HUGE = 1e-4, 1e6  # a gradient whose typical element is beyond these gets a diagnosis
+MOST_USES = 8
+CUTS = {
+    "detach": "was detached from the graph: use the tensor itself, without detach() or .data",
+    "no_grad": "was made under no_grad, which records nothing: compute it outside that block",
+    "integer": "holds integers or booleans, which have no slope: use a smooth stand-in, such as "
+    "sigmoid or softmax",
+}
+_STOPS = {
+    "relu": "the ReLU is dead where its input is not positive, and passes nothing back there. If "
+    "that holds for every sample, try leaky_relu, a lower learning rate or other initial weights",
+    "sigmoid tanh softmax erf": "it is saturated: its input is so large that the curve is flat "
+    "there. Scale the inputs, start from smaller weights, or use a loss that takes logits",
+    "where": "its mask chose the other branch there",
+    "clamp hardtanh": "its input is outside the limits there, where the result is constant",
+    "maximum minimum amax amin max_pool": "only the element that wins gets a gradient",
+    "slice index embedding": "only the elements that were selected get a gradient",
+    "assign": "what was overwritten has no effect on the result",
+    "sign floor ceil round floor_divide": "it is a step function, flat wherever it has a slope",
+}
+STOPS = {name: reason for names, reason in _STOPS.items() for name in names.split()}
+
+
+def diagnose(story: Story, value: Value, name: str) -> list[str]:
+    """Paragraphs on the gradient of `value`."""
+    if value.grad is None:
+        return [f"{name} gets no gradient, so its .grad stays None.", *_missing(story, value)]
+    lines = [f"The gradient of {story.output.name} with respect to {name}: {describe(value.grad)}."]
+    lines += _uses(value)
+    if flaw(value.grad):
+        lines += _spoiled_gradient(value)
+    elif spoiled := next((x for x in (value, story.output) if flaw(x.array)), None):
+        lines += [f"But {spoiled.name} holds {flaw(spoiled.array)}.", *_origin(spoiled)]
+    elif not value.grad.all():
+        lines += _zeros(value)
+    if value.grad.any() and not flaw(value.grad) and not TINY < rms(value.grad) < HUGE:
+        lines += _scale(value)
+    if value.op and value.uses:
+        lines.append(
+            f"{name} is not a leaf: it comes from {_at(value)}. So backward() leaves its "
+            ".grad None, unless you call retain_grad() on it first."
+        )
+    return lines
+
+
+def _at(value: Value) -> str:
+    made = f"`{value.name} = {value.expression}`" if value.name else value.op
+    return f"{made} at {value.line.place}" if value.line else made
+
+
+def _blame(sentence: str, value: Value, *advice: str) -> list[str]:
+    """A finding, with the source line that it is about."""
+    quoted = [f"  `{value.line.text}`"] if value.line and value.line.text else []
+    return [sentence, *quoted, *filter(None, advice)]
+
+
+def _rule(share: Share) -> str:
+    return (
+        f"`{share.named} = {share.worked}`" if share.worked and share.saved else f"`{share.named}`"
+    )
+
+
+def _uses(value: Value) -> list[str]:
+    if not value.uses:
+        return ["The backward pass starts here."]
+    count = len(value.uses)
+    lines = ["It was used once:" if count == 1 else f"It was used {count} times, and these add up:"]
+    for share in value.uses[:MOST_USES]:
+        summed = f", summed over broadcast axes {share.summed_axes}" if share.summed_axes else ""
+        use = f"{_at(share.step.output)} sends back {_rule(share)}{summed}"
+        lines.append(f"  {use}: {describe(share.grad)}")
+    if count > MOST_USES:
+        lines.append(f"  and {count - MOST_USES} more")
+    if not np.array_equal(value.uses[-1].total, value.grad, equal_nan=True):
+        lines.append(f"A hook then changed it from {describe(value.uses[-1].total)}.")
+    return lines
+
+
+def _missing(story: Story, value: Value) -> list[str]:
+    """Why no gradient arrived: a cut before the value, a cut after it, or no path at all."""
+    hidden = f"The graph alone cannot show a detach() or no_grad: to find one, use {SECOND_FORM}."
+    if not value.requires_grad:
+        stack, seen = [value], {value}
+        while stack and not stack[-1].cut:
+            new = [x for x in stack.pop().parents if x not in seen]
+            seen.update(new)
+            stack += new
+        if stack:
+            cut = stack[-1]
+            return _blame(f"It does not require grad, because {_at(cut)} {CUTS[cut.cut]}.", cut)
+        advice = (
+            "It does not require grad. Make it, or what it comes from, with requires_grad=True."
+        )
+        return [advice] if story.has_forward else [advice, hidden]
+    reached = {value}
+    for later in story.values:
+        if reached.intersection(later.parents):
+            reached.add(later)
+    cuts = sorted((x for x in reached if x.cut), key=lambda x: (x.cut == "integer", x.time))
+    for cut in cuts[:1]:
+        return _blame(f"It leads to {story.output.name}, but {_at(cut)} {CUTS[cut.cut]}.", cut)
+    unseen = "Check that it is used, and not by way of item(), numpy() or tl.tensor(...)."
+    return [f"It is not connected to {story.output.name}.", unseen if story.has_forward else hidden]
+
+
+def _path(value: Value, score: Callable[[Any], Any] = rms) -> Iterator[Share]:
+    """From a value to the output, along the use whose gradient has the highest score."""
+    while value.uses:
+        share = max(value.uses, key=lambda use: score(use.grad))
+        yield share
+        value = share.step.output
+
+
+def _stopper(value: Value) -> Share | None:
+    """The step that put most of the zeros into a value's gradient."""
+    gains = {}
+    for share in _path(value):
+        incoming = np.mean(share.step.grad == 0)
+        gains[share] = np.mean(share.grad == 0) - incoming
+        if not incoming or (incoming < 1 and not value.grad.any()):
+            break
+    return max((share for share in gains if gains[share] > 0), key=gains.__getitem__, default=None)
+
+
+def _zeros(value: Value) -> list[str]:
+    count, size = np.sum(value.grad == 0), value.grad.size
+    start = "It is zero" if count == size else f"It is zero in {count} of {size} elements"
+    if share := _stopper(value):
+        stop = share.step.output
+        return _blame(f"{start}. The gradient stops at {_at(stop)}: {_reason(share)}.", stop)
+    for x in [value, *(share.step.output for share in _path(value))]:
+        if x.uses and not x.grad.all() and not x.uses[-1].total.all() and len(x.uses) > 1:
+            return [f"{start}, because the gradients from the uses of {x.name} cancel."]
+    return []
+
+
+def _reason(share: Share) -> str:
+    if share.step.op in STOPS and share.step.operation.built_in:
+        return STOPS[share.step.op]
+    for name, label in share.labels.items():
+        if not share.saved[name].any():
+            return f"its rule is {_rule(share)}, and {label} is zero"
+        if share.step.op in ("mul", "linear", "matmul") and not share.saved[name].all():
+            return f"its rule is {_rule(share)}, and the zeros in {label} act as a mask"
+    if share.summed_axes and share.raw.all():
+        return "the gradients along the broadcast axes cancel"
+    return f"its rule, {_rule(share)}, gives zero there"
+
+
+def _scale(value: Value) -> list[str]:
+    """Which kind of op did most to make a gradient tiny or huge."""
+    sign = -1 if rms(value.grad) <= TINY else 1
+    factors: dict[str, dict[Share, float]] = collections.defaultdict(dict)
+    for share in _path(value):
+        if (
+            0 < (sent := rms(share.grad)) < math.inf
+            and 0 < (got := rms(share.step.grad)) < math.inf
+        ):
+            factors[share.step.op][share] = sign * (math.log10(sent) - math.log10(got))
+    if not factors:
+        return []
+    op, powers = max(factors.items(), key=lambda item: sum(item[1].values()))
+    worst = max(powers, key=powers.__getitem__)
+    reason = f"its rule is `{worst.named}`"
+    if sign < 0 and op in STOPS:
+        steep = op in ("sigmoid", "tanh") and powers[worst] < 1.3
+        reason = "its slope is below 1. Try ReLU or residual connections" if steep else STOPS[op]
+    elif sizes := [f"{x} is about {rms(worst.saved[k]):.2g}" for k, x in worst.labels.items()]:
+        reason += f", where {' and '.join(sizes)}"
+    total = f"about 1e{sign * sum(powers.values()):+.0f}"
+    many = f"{len(powers)} {op} ops on its way multiply it by {total}, and most of all"
+    cause = many if len(powers) > 1 else f"it is multiplied by {total} at"
+    size, where = "tiny" if sign < 0 else "huge", worst.step.output
+    return _blame(f"It is {size}: {cause} {_at(where)}: {reason}.", where)
+
+
+def _severity(*arrays: Any) -> int:
+    return [None, "infinity", "NaN"].index(flaw(*arrays))
+
+
+def _spoiled_gradient(value: Value) -> list[str]:
+    """Follow a NaN or an infinity up the backward pass, to the rule that was given none."""
+    culprit = None
+    for share in _path(value, _severity):
+        if not flaw(share.grad):
+            return [f"It appears as the gradient of {share.input.name} is added up. {OVERFLOW}"]
+        culprit = share
+        if not flaw(share.step.grad):
+            break
+    if culprit is None:
+        return []
+    step, fix = culprit.step, usual_fix(culprit.step.op)
+    found = (
+        f"In the backward pass, {flaw(culprit.grad)} first appears in step {step.number}, "
+        f"{_at(step.output)}, whose rule is {_rule(culprit)}."
+    )
+    mask = _stopper(step.output) if is_masked(step.grad, culprit.raw) else None
+    branch = mask and f"This is a masked branch: {_at(mask.step.output)} sends it a gradient of 0."
+    if spoiled := [x for x in (step.output, *step.output.parents) if flaw(x.array)]:
+        return [*_origin(spoiled[0]), found, *([f"{branch} {MASKED}"] if mask else [])]
+    return _blame(found, step.output, f"{branch} {MASKED}" if mask else fix)
+
+
+def _origin(value: Value) -> list[str]:
+    """Follow a NaN or an infinity up the forward pass, to the op that was given none."""
+    later: list[str] = []
+    while spoiled := [x for x in value.parents if flaw(x.array)]:
+        worst = max(spoiled, key=lambda x: _severity(x.array))
+        if flaw(value.array) == "NaN" != flaw(worst.array):
+            fix = FIXES.get(value.op, "")
+            later = _blame(f"{_at(value)} then turns that infinity into NaN.", value, fix)
+        value = worst
+    kind = flaw(value.array)
+    if not value.op:
+        return [f"{value.name} held {kind} from the start. {BAD_INPUT}", *later]
+    if any(x.array is None for x in value.parents) or ... in value.inputs.values():
+        found = f"The earliest {kind} that the graph kept is in {_at(value)}."
+        return _blame(found, value, f"To find where it began, use {SECOND_FORM}.", *later)
+    fix = "" if flaw(*value.inputs.values()) else usual_fix(value.op)  # as in a mask of -inf
+    found = f"In the forward pass, {kind} first appears in {_at(value)}."
+    return _blame(found, value, fix, *later)

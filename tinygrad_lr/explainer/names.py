@@ -1,0 +1,159 @@
+"""The names that the program gave its tensors, and the module that each op belongs to.
+
+The engine records none of this, so that it costs nothing until someone asks.
+"""
+
+import collections
+import itertools
+import types
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from ..core.tensor import Tensor
+from ..nn import Module
+from .recorder import Recorder, is_users
+from .records import Value
+
+SEARCHED = 50_000  # objects to look at, at most
+DEPTH = 6  # as in net.layers[0].neurons[1].w[2]
+OPAQUE = (Tensor, Module, type, types.ModuleType, types.FunctionType)
+
+Path = tuple[Module, ...]  # a module, after the modules that hold it
+
+
+def variables(frame: types.FrameType | None) -> Iterator[tuple[str, Any]]:
+    """The variables of the caller and then of its callers, and last its globals."""
+    frames = []
+    while frame is not None:
+        frames += [frame] if is_users(frame) else []
+        frame = frame.f_back
+    for space in [f.f_locals for f in frames] + [f.f_globals for f in frames[:1]]:
+        yield from list(space.items())
+
+
+def search(roots: Iterable[tuple[str, Any]]) -> Iterator[tuple[str, Any]]:
+    """The tensors and modules in some variables and in what they hold, shortest name first."""
+    queue = collections.deque((name, x, 0) for name, x in roots if _is_public(name))
+    seen = set()
+    while queue:
+        name, item, depth = queue.popleft()
+        if id(item) in seen:
+            continue
+        seen.add(id(item))
+        if issubclass(type(item), (Tensor, Module)):
+            yield name.removeprefix("self."), item
+        elif depth < DEPTH:
+            room = max(SEARCHED - len(seen) - len(queue), 0) // 4  # one long list cannot take all
+            parts = itertools.islice(_parts(item), room)
+            queue += [(name + key, part, depth + 1) for key, part in parts]
+
+
+def _is_public(name: str) -> bool:
+    return name.isidentifier() and not name.startswith("_") and name != "Out"  # Jupyter's history
+
+
+def _parts(item: Any) -> Iterator[tuple[str, Any]]:
+    """What an object holds. This runs none of its code, so a property or a proxy is not woken."""
+    kind = type(item)
+    if kind in (list, tuple):
+        yield from ((f"[{i}]", part) for i, part in enumerate(item))
+    elif kind in (dict, collections.OrderedDict):
+        yield from ((f"[{k!r}]", part) for k, part in list(item.items()) if type(k) in (str, int))
+    elif kind.__dictoffset__ and not issubclass(kind, OPAQUE):
+        attributes = list(object.__getattribute__(item, "__dict__").items())
+        yield from ((f".{key}", part) for key, part in attributes if _is_public(key))
+
+
+def name_values(
+    recorder: Recorder, values: list[Value], roots: Iterable[tuple[str, Any]], ran: Iterable[Module]
+) -> None:
+    """Give each of `values` a name of its own, and a scope. `ran` are the modules seen running."""
+    found, first_use = list(search(roots)), {}
+    for value in reversed(values):
+        first_use |= dict.fromkeys(value.parents, value.time)
+    for name, item in found:
+        if isinstance(item, Tensor) and (known := recorder.find(item)):
+            known.name = known.name or name
+            recorder.add_array(item, first_use.get(known, -1))
+    modules = [(name, item) for name, item in found if isinstance(item, Module)]
+    modules += [(type(module).__name__.lower(), module) for module in ran]
+    labels = _name_parameters(recorder, set(values), modules, {id(module) for module in ran})
+    if not ran:
+        _infer_scopes(recorder, values)
+    for value in values:
+        value.scope = tuple(labels[id(m)] for m in value.scope if labels.get(id(m)))
+    _make_unique(values)
+
+
+def _name_parameters(
+    recorder: Recorder, values: set[Value], modules: list[tuple[str, Module]], ran: set[int]
+) -> dict[int, str]:
+    """Name what modules hold as `state_dict` would, and return a label for each module."""
+    models, inside = [], set()
+    for variable, model in sorted(modules, key=lambda pair: -len(list(pair[1].modules()))):
+        held = {key: recorder.find(x) for key, x in model.state_dict(keep_vars=True).items()}
+        used = {key: value for key, value in held.items() if value in values and value}
+        if id(model) not in inside and (used or id(model) in ran):
+            models.append((variable, model, used))
+            inside |= {id(module) for module in model.modules()}
+    labels: dict[int, str] = {}
+    for variable, model, used in models:
+        alone = used and sum(bool(others) for _, _, others in models) == 1
+        prefix = "" if alone and not any(key[0].isdigit() for key in used) else f"{variable}."
+        paths = dict(model.named_modules())
+        for path, module in paths.items():
+            label = f"{prefix}{path}".rstrip(".")
+            labels.setdefault(id(module), "" if alone and not path else _label(label, module))
+        for key, value in reversed(used.items()):  # of a tied weight's names, the first stays
+            parts = key.split(".")
+            owners = [".".join(parts[:i]) for i in range(len(parts))]
+            value.name, value.scope = prefix + key, tuple(paths[p] for p in owners if p in paths)
+    return labels
+
+
+def _label(name: str, module: Module) -> str:
+    kind = type(module).__name__
+    return kind if name == kind.lower() else f"{name} ({kind})"
+
+
+def _infer_scopes(recorder: Recorder, values: list[Value]) -> None:
+    """Without a forward pass to watch, an op belongs to the module whose parameter it uses.
+
+    Any other op belongs to the module around the last such op and the next, or to one near them
+    whose `forward` called it.
+    """
+    ops = [value for value in values if value.op]
+    weights = {value for value in values if value.scope}  # and what is made of them alone
+    for value in ops:
+        owned = [x for x in value.parents if x in weights]
+        value.scope = owned[0].scope if owned else ()
+        if owned and len(owned) == len(value.parents):
+            weights.add(value)
+    anchors = [value.scope for value in ops]
+    befores = itertools.accumulate(anchors, lambda last, scope: scope or last)
+    afters = itertools.accumulate(reversed(anchors), lambda last, scope: scope or last)
+    for value, before, after in zip(ops, befores, reversed(list(afters))):
+        if not value.scope:
+            options = [shared(before, after) if before != after else before[:-1]]
+            for path in (before, after):
+                callers = [getattr(m.forward, "__code__", None) for m in path]
+                if recorder.code[value] in callers and len(options) == 1:
+                    options.append(path[: callers.index(recorder.code[value]) + 1])
+            value.scope = max(options, key=len)
+
+
+def shared(first: tuple[Any, ...], second: tuple[Any, ...]) -> tuple[Any, ...]:
+    """The start that two scopes have in common."""
+    same = itertools.takewhile(lambda pair: pair[0] == pair[1], zip(first, second))
+    return tuple(pair[0] for pair in same)
+
+
+def _make_unique(values: list[Value]) -> None:
+    """Number the nameless v1, v2..., and the later holders of a reused name x#2, x#3..."""
+    taken, counts = {value.name for value in values}, collections.Counter[str]()
+    spare = (name for i in itertools.count(1) if (name := f"v{i}") not in taken)
+    values[-1].name = values[-1].name or "output"
+    for value in values:
+        value.named, name = bool(value.name), value.name or next(spare)
+        counts[name] += 1
+        value.name = name if counts[name] == 1 else f"{name}#{counts[name]}"

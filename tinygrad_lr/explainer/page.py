@@ -1,0 +1,170 @@
+"""The story as one HTML file. This gathers the data, and page.js shows it."""
+
+from __future__ import annotations
+
+import json
+import math
+import re
+from importlib import resources
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from .account import NOT_KEPT, brief, number, rms
+from .diagnosis import diagnose
+from .drawing import MOST_BOXES, slope
+from .layout import Layout
+from .records import Share, Value
+
+if TYPE_CHECKING:
+    from .story import Story
+
+DETAILED = 300  # a graph with more values gets smaller grids and heat maps
+MOST_ANSWERS = 60  # leaves that come with their `why`
+MOST_LAYERS = 400
+BINS = 24
+
+
+def html(story: Story) -> str:
+    """The page, with its style, script and data inside it."""
+    files = resources.files(__package__)
+    parts = {
+        name: (files / name).read_text("utf-8") for name in ("page.html", "page.css", "page.js")
+    }
+    # With no "<" in the data, nothing in a name or a source line can end its script element.
+    parts["data"] = json.dumps(Gatherer(story).data(), separators=(",", ":")).replace(
+        "<", "\\u003c"
+    )
+    return re.sub(r"\{\{([\w.]+)\}\}", lambda slot: parts[slot[1]], parts["page.html"])
+
+
+class Gatherer:
+    """Turns a story into JSON. Arrays and long texts go into tables, so that each is there once."""
+
+    def __init__(self, story: Story) -> None:
+        self.story = story
+        self.ids = {value: i for i, value in enumerate(story.values[-MOST_BOXES:])}
+        self.side = 32 if len(self.ids) <= DETAILED else 8
+        self.arrays: dict[int, tuple[int, Any]] = {}
+        self.texts: dict[str | None, int] = {}
+
+    def data(self) -> dict[str, Any]:
+        """All that the page needs."""
+        story, layout = self.story, Layout(list(self.ids))
+        leaves = [x for x in self.ids if x.requires_grad and not x.op]
+        asked = leaves[:MOST_ANSWERS] + [story.output] * (story.output.grad is None)
+        answers = {x: diagnose(story, x, x.name) for x in asked}
+        values = [self.value(value, layout) | {"why": answers.get(value)} for value in self.ids]
+        steps = [
+            {"value": self.ids[step.output], "shares": list(map(self.share, step.shares[:64]))}
+            | {"more": len(step.shares[64:])}
+            for step in story.steps
+            if step.output in self.ids
+        ]
+        notes = [NOT_KEPT] * any(value.array is None for value in self.ids)
+        if story.values[MOST_BOXES:]:
+            notes.append(
+                f"This is a summary: it draws the last {MOST_BOXES:,} of {len(story.values):,} "
+                "values. The plot of gradient sizes covers them all, and so does story.steps."
+            )
+        return {
+            "values": values,
+            "steps": steps,
+            "hasForward": story.has_forward,
+            "notes": notes,
+            "layers": self.layers(),
+            "arrays": [picture(x, self.side) for _, x in self.arrays.values()],
+            "texts": list(self.texts),
+        }
+
+    def array(self, array: Any) -> int | None:
+        """An array's place in the table."""
+        if array is None:
+            return None
+        return self.arrays.setdefault(id(array), (len(self.arrays), array))[0]
+
+    def text(self, text: str | None) -> int:
+        """A text's place in the table."""
+        return self.texts.setdefault(text, len(self.texts))
+
+    def value(self, value: Value, layout: Layout) -> dict[str, Any]:
+        """One box of the graph."""
+        parents = [x for x in dict.fromkeys(value.parents) if x in self.ids]
+        return {
+            "name": value.name,
+            "op": value.op,
+            "expression": value.expression,
+            "shape": value.shape,
+            "tracked": value.requires_grad,
+            "cut": value.cut,
+            "place": self.text(value.line and value.line.place),
+            "line": self.text(value.line and value.line.text[:400]),
+            "scope": list(map(self.text, layout.scopes[value])),
+            "parents": [self.ids[x] for x in parents],
+            "slopes": [slope(x, value) for x in parents],
+            "array": self.array(value.array),
+            "grad": self.array(value.grad),
+            "row": layout.trunks[value][0].row,
+            "trunk": [round(spot.x, 2) for spot in layout.trunks[value]],
+        }
+
+    def share(self, share: Share) -> dict[str, Any]:
+        """One rule of a step."""
+        labels = share.labels
+        arrays = {name: x for name, x in share.saved.items() if isinstance(x, np.ndarray)}
+        return {
+            "to": self.ids.get(share.input),
+            "name": share.input.name,
+            "formula": share.named,
+            "worked": share.worked,
+            "source": self.text(share.source),
+            "saved": [[labels.get(name, name), self.array(x)] for name, x in arrays.items()],
+            "axes": share.summed_axes,
+            "arrays": list(map(self.array, (share.raw, share.grad, share.before, share.total))),
+        }
+
+    def layers(self) -> list[dict[str, Any]]:
+        """The size of the gradient for each module that has parameters, and each other leaf."""
+        groups: dict[str, list[Value]] = {}
+        for leaf in self.story.values:
+            if not leaf.op and leaf.grad is not None:
+                groups.setdefault(leaf.scope[-1] if leaf.scope else leaf.name, []).append(leaf)
+        names, layers = list(groups), []
+        stride = math.ceil(len(names) / MOST_LAYERS) or 1
+        for run in (names[i : i + stride] for i in range(0, len(names), stride)):
+            leaves = [leaf for name in run for leaf in groups[name]]
+            size = rms(np.concatenate([leaf.grad.ravel() for leaf in leaves]))
+            label = run[0] if len(run) == 1 else f"{run[0]} to {run[-1]}"
+            layers.append({"name": label, "size": f"{size:.2g}", "value": self.ids.get(leaves[0])})
+        return layers
+
+
+def picture(array: Any, side: int) -> dict[str, Any]:
+    """A small array's numbers; for a larger one, statistics, a histogram and a heat map."""
+    facts = {"shape": array.shape, "brief": brief(array)}
+    if array.size <= 2 * side and max(array.shape, default=0) <= 16 or not array.size:
+        return facts | {"cells": " ".join(map(number, array.ravel().tolist()))}
+    table = array.reshape(-1, array.shape[-1]).astype(np.float64)
+    finite = table[np.isfinite(table)]
+    low, high = (finite.min(), finite.max()) if finite.size else (0.0, 0.0)
+    top = max(-low, high) or 1.0
+    bins = (finite / top - low / top) * (BINS / (high / top - low / top or 1))
+    counts = np.bincount(bins.astype(int).clip(max=BINS - 1), minlength=BINS)
+    # Evenly spaced rows and columns, so that a dead unit still shows as an empty stripe.
+    sample = table[:: math.ceil(len(table) / side), :: math.ceil(table.shape[1] / side)]
+    levels = np.sign(sample) * np.ceil(np.abs(sample) / top * 12)
+    letters = np.where(
+        np.isfinite(sample), levels + ord("m"), ord("!")
+    )  # "a" to "y", with "m" at 0
+    return facts | {
+        "stats": [f"{x:.3g}" for x in (low, high, rms(finite))],
+        "zeros": int(finite.size - np.count_nonzero(finite)),
+        "bad": table.size - finite.size,
+        "bins": _letters(np.ceil(counts * 25 / max(counts.max(), 1)) + ord("a")),
+        "heat": _letters(letters),
+        "columns": sample.shape[1],
+    }
+
+
+def _letters(codes: Any) -> str:
+    return codes.astype(np.uint8).tobytes().decode()

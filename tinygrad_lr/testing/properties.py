@@ -180,7 +180,7 @@ class Case:
         """Inputs that are transposed in memory, with gaps, give the same results."""
 
         def scattered(x: Array) -> Array:
-            return np.stack([x.T, x.T], -1)[..., 0].T
+            return np.stack([x.T, x.T], -1).copy()[..., 0].T
 
         grad = wrap(scattered(self.grad._array))
         self.expect(self.results(grad, *self.changed(scattered, scattered)), self.expected)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..backend import Shape, select, windows
+from ..backend import CPU, CUDA, Shape, cuda_is_available, select, windows
 from ..core.tensor import Tensor
 from ..ops.creation import eye
 from .sampling import Draw
@@ -106,6 +106,11 @@ def _cat(d: Draw) -> Args:
     return axis, (0, *itertools.accumulate(lengths)), *parts
 
 
+def _stack(d: Draw) -> Args:
+    shape = d.shape(0, 2)
+    return d.integer(0, len(shape)), *(d.floats(shape) for _ in range(d.integer(1, 3)))
+
+
 def _geometry(d: Draw, rank: int) -> tuple[Shape, ...]:
     """Lengths that windows fit in, and the windows' size, stride and dilation."""
     size, stride, dilation = (tuple(d.integer(1, n) for _ in range(rank)) for n in (3, 2, 2))
@@ -150,8 +155,8 @@ def _dropout(d: Draw) -> Args:
 
 def _nll_loss(d: Draw) -> Args:
     x = d.floats(d.shape(1))
-    rows, classes = x.shape[:-1], x.shape[-1]
-    return x, d.integers(rows, -1, classes), d.floats(rows, 0.2, 2), d.pick(False, True)
+    axes = d.pick((x.ndim - 1,), tuple(range(x.ndim)))
+    return x, d.floats(x.shape) > 0, d.pick(3.0, d.floats((), 1, 4)), axes
 
 
 def _convolution(d: Draw) -> Args:
@@ -171,15 +176,16 @@ def _pool(d: Draw) -> Args:
 
 def _transfer(d: Draw) -> Args:
     x = d.floats(d.shape())
-    return x, x.device, x.device
+    return x, x.device, d.pick(CPU, CUDA) if cuda_is_available() else CPU
 
 
 SAMPLERS: dict[str, Callable[[Draw], Args]] = {
     **dict.fromkeys(["sum", "mean", "amax", "amin", "logsumexp"], _reduction),
-    **dict.fromkeys(["softmax", "log_softmax"], _over_axes),
+    **dict.fromkeys(["softmax", "log_softmax", "centre", "mean_square"], _over_axes),
     **dict.fromkeys(["bitwise_and", "bitwise_or", "bitwise_xor"], lambda d: _bits(d, 2)),
     **dict.fromkeys(["inv", "det", "cofactor", "logabsdet"], _either_sign),
     **dict.fromkeys(["max_pool", "sum_pool"], _pool),
+    **dict.fromkeys(["var", "std"], lambda d: (*_reduction(d), d.pick(1, 2.5))),
     "add_at": _add_at,
     "assign": _assign,
     "binary_cross_entropy": lambda d: _same_shape(d, 0.1, 0.9),
@@ -206,6 +212,7 @@ SAMPLERS: dict[str, Callable[[Draw], Args]] = {
     "round": lambda d: (d.floats(d.shape()), d.pick(0, 1, -1)),
     "slice": _slice,
     "solve": lambda d: _invertible(d, "(...,n,n),(...,n,m)"),
+    "stack": _stack,
     "transfer": _transfer,
     "where": _where,
     "windows": _windows,

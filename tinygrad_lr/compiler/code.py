@@ -1,0 +1,123 @@
+"""Which lines of Python ran during a trace, and which names those lines use."""
+
+import contextlib
+import dis
+import functools
+import inspect
+import os
+import sys
+import sysconfig
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from types import CodeType, FrameType
+from typing import Any
+
+import numpy as np
+
+PACKAGE = os.path.dirname(os.path.dirname(__file__))
+# These rooms depend only on their arguments and on attributes, so their globals need no guards.
+ROOMS = "backend core ops nn optim func autograd compiler linalg.py utils/checkpoint.py"
+TRUSTED = (
+    os.path.dirname(np.__file__),
+    *(os.path.join(PACKAGE, *room.split("/")) for room in ROOMS.split()),
+)
+MODELS = tuple(os.path.join(PACKAGE, room) for room in ("nn", "optim", "func"))
+
+
+def is_trusted(code: CodeType) -> bool:
+    """Whether this is NumPy's code, or our own."""
+    return code.co_filename.startswith(TRUSTED)
+
+
+@functools.cache
+def _is_standard(filename: str) -> bool:
+    inside = filename.startswith((sysconfig.get_path("stdlib"), "<frozen"))
+    return inside and "-packages" not in filename
+
+
+@dataclass
+class Names:
+    """What some lines of code mention."""
+
+    globals: list[tuple[dict[str, Any], str]] = field(default_factory=list)
+    attributes: set[str] = field(default_factory=set)  # in the user's code, with its strings
+    our_attributes: set[str] = field(default_factory=set)
+    imports: set[str] = field(default_factory=set)
+
+    def add(self, code: CodeType, scope: dict[str, Any], lines: set[int] | None = None) -> None:
+        for instruction in dis.get_instructions(code):
+            operation, name = instruction.opname, instruction.argval
+            line = instruction.positions and instruction.positions.lineno
+            if not isinstance(name, str) or (lines is not None and line not in lines):
+                continue
+            if operation == "IMPORT_NAME":
+                self.imports.add(name)
+            elif operation.endswith(("_GLOBAL", "_NAME")):
+                self.globals.append((scope, name))
+            elif "_FAST" not in operation and "_DEREF" not in operation:
+                self.attributes.add(name)
+
+
+class Coverage:
+    """Follows one call with `sys.settrace`."""
+
+    def __init__(self) -> None:
+        self.lines: list[tuple[CodeType, dict[str, Any], int]] = []  # the user's, as they ran
+        self.entered: dict[CodeType, int] = {}  # how many lines had run at its latest call
+        self.our_attributes: set[str] = set()
+        self.on_new_code: Callable[[CodeType, dict[str, Any]], None] = lambda code, scope: None
+        self.on_line: Callable[[FrameType], None] = lambda frame: None
+
+    def _call(self, frame: Any, event: str, arg: Any) -> Any:
+        code = frame.f_code
+        if code.co_filename.startswith(MODELS):
+            self.our_attributes.update(code.co_names, [c for c in code.co_consts if type(c) is str])
+        if is_trusted(code) or (
+            _is_standard(code.co_filename) and frame.f_back.f_trace != self._line
+        ):
+            return None
+        if code not in self.entered:
+            self.on_new_code(code, frame.f_globals)
+        self.entered[code] = len(self.lines)
+        return self._line(frame, event, arg)
+
+    def _line(self, frame: Any, event: str, arg: Any) -> Any:
+        self.lines.append((frame.f_code, frame.f_globals, frame.f_lineno))
+        self.on_line(frame)
+        return self._line
+
+    def following(self) -> contextlib.AbstractContextManager[None]:
+        return _traced_by(self._call)
+
+    def paused(self) -> contextlib.AbstractContextManager[None]:
+        return _traced_by(None)
+
+    def forget(self, function: Callable[..., Any]) -> None:
+        """An opaque function is called anew on each replay, so what it read needs no guards."""
+        code = getattr(inspect.unwrap(function), "__code__", None)
+        if code in self.entered:
+            del self.lines[self.entered.pop(code) :]
+
+    def where(self) -> str:
+        """The user's line that ran last."""
+        return "".join(f" ({code.co_filename}:{line})" for code, _, line in self.lines[-1:])
+
+    def names(self) -> Names:
+        """What the lines that ran mention."""
+        ran: dict[tuple[CodeType, int], tuple[dict[str, Any], set[int]]] = {}
+        for code, scope, line in self.lines:
+            ran.setdefault((code, id(scope)), (scope, set()))[1].add(line)
+        names = Names(our_attributes=self.our_attributes)
+        for (code, _), (scope, lines) in ran.items():
+            names.add(code, scope, lines)
+        return names
+
+
+@contextlib.contextmanager
+def _traced_by(function: Any) -> Iterator[None]:
+    previous = sys.gettrace()
+    sys.settrace(function)
+    try:
+        yield
+    finally:
+        sys.settrace(previous)

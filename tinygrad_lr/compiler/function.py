@@ -1,0 +1,167 @@
+"""The function that `tl.jit` returns: a small cache of replays, and eager execution behind it."""
+
+import functools
+import importlib.util
+import types
+import warnings
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+from ..backend import Array, device_of
+from ..core.mode import mode
+from . import passes, printer
+from .ir import Program, Value
+from .recording import Recording
+from .replay import MISS, Replay
+from .tensors import Outside
+
+MAX_TRACES = 16  # kept at once, and also made in a row before we stop trying
+
+
+class EagerWarning(UserWarning):
+    """A step could not be replayed safely, so it runs as plain Python."""
+
+
+class Jitted:
+    """A step with the same results and effects as `__wrapped__`, only faster."""
+
+    __slots__ = ("_replays", "_state", "__dict__", "__weakref__")
+    __wrapped__: Callable[..., Any]
+
+    def __init__(self, function: Callable[..., Any], backend: str) -> None:
+        functools.update_wrapper(self, function, updated=())
+        self._replays: list[Callable[[Any, Any], Any]] = []
+        self._state = State(function, backend)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if mode.watchers:  # explain, anomaly detection or another trace has to see the real ops
+            return self.__wrapped__(*args, **kwargs)
+        for replay in self._replays:
+            result = replay(args, kwargs)
+            if result is not MISS:
+                self._state.misses = 0
+                return result
+        return self._state.miss(self._replays, args, kwargs)
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
+
+    @property
+    def source(self) -> str:
+        """The latest trace as NumPy code: forward, backward and update."""
+        if self._state.source is None:
+            reason = self._state.reason
+            raise RuntimeError(
+                f"this step runs eagerly: {reason}" if reason else "call the step first"
+            )
+        return self._state.source
+
+    @property
+    def traces(self) -> int:
+        """How many times the step has been traced."""
+        return self._state.traces
+
+    @property
+    def eager_reason(self) -> str | None:
+        """Why the step runs eagerly, or None if it does not."""
+        return self._state.reason
+
+
+class State:
+    """What happens when no replay fits."""
+
+    def __init__(self, function: Callable[..., Any], backend: str) -> None:
+        self.function, self.backend = function, backend
+        self.source: str | None = None
+        self.reason: str | None = None
+        self.traces = self.misses = self.changes = 0
+        self.latest: Replay | None = None
+        self.arrays: dict[int, Any] = {}  # by tensor: the array that it had in the last trace
+        self.restless: set[int] = set()
+
+    def miss(self, replays: list[Any], args: Any, kwargs: Any) -> Any:
+        self.misses += 1
+        if self.misses > MAX_TRACES and self.latest and not self.reason:
+            self.stop(f"{self.latest.culprit(args, kwargs)} keeps changing: pass it as a tensor")
+        if self.reason:
+            return self.function(*args, **kwargs)
+
+        self.traces += 1
+        recording = Recording(self.function, args, kwargs)
+        # A first call may change Python's state, for example to set up an optimizer.
+        self.changes = self.changes + 1 if recording.changed else 0
+        fixed = {} if recording.obstacle else recording.plan(self.is_restless)
+        if recording.obstacle or self.changes > 1:
+            self.stop(recording.obstacle or f"it changes {recording.changed} on every call")
+            return recording.result
+
+        passes.simplify(recording.program)
+        text = printer.Printer(recording.program)
+        self.source = text.source
+        recording.drop_graphs()
+        if not recording.changed:
+            replays.insert(0, self.finish(recording, text, fixed))
+            del replays[MAX_TRACES:]
+        return recording.result
+
+    def finish(self, recording: Recording, text: printer.Printer, fixed: dict[Value, Array]) -> Any:
+        replay, program = recording.replay, recording.program
+        inputs = recording.tensors.outside.values()
+        native = self.backend == "numba" and all(_suits_native(x, x.value in fixed) for x in inputs)
+        native &= not any("cuda" in step.args for step in _device_steps(program))
+
+        def build() -> Callable[..., list[Array]]:
+            if not native:
+                return printer.build(text, fixed)
+            from .native import build
+
+            return build(program, fixed)
+
+        def build_and_run(*arrays: Array) -> list[Array]:
+            replay.scope["run"] = build()
+            return replay.scope["run"](*arrays)
+
+        # Later traces wait for their first replay, so a shape that never returns is not compiled.
+        run = build() if self.latest is None else build_and_run
+        self.latest = replay
+        return replay.finish(run, program.inputs, recording.returned)
+
+    def is_restless(self, x: Outside) -> bool:
+        """Whether a tensor gets new arrays between calls, so that its address is no constant."""
+        key = id(x.tensor)
+        if key in self.arrays and self.arrays[key] != id(x.array):
+            self.restless.add(key)
+        if key not in self.arrays:
+            weakref.finalize(x.tensor, self.arrays.pop, key, None)
+        self.arrays[key] = id(x.array)
+        return key in self.restless
+
+    def stop(self, reason: str) -> None:
+        self.reason, self.source = reason, None
+        name = getattr(self.function, "__name__", "the step")
+        warnings.warn(f"tl.jit runs {name} eagerly, because {reason}", EagerWarning, stacklevel=4)
+
+
+def _suits_native(x: Outside, fixed: bool) -> bool:
+    return device_of(x.array) == "cpu" and (fixed or not x.written or x.array.flags.c_contiguous)
+
+
+def _device_steps(program: Program) -> list[Value]:
+    return [step for step in program.steps if any(isinstance(arg, str) for arg in step.args)]
+
+
+def jit(function: Callable[..., Any], *, backend: str | None = None) -> Jitted:
+    """Compile a step, with its `zero_grad()`, `backward()` and `optimizer.step()`.
+
+    The first call runs it and records its array calls. Later calls replay them, as long as
+    everything that the step can see is as it was; otherwise it is traced again. A step that cannot
+    be replayed safely runs eagerly, and says why once. `backend` is "numba", the default if Numba
+    is installed, or "numpy", which runs the code in `.source`.
+    """
+    installed = importlib.util.find_spec("numba") is not None
+    if backend not in (None, "numpy", "numba") or not callable(function):
+        raise ValueError("jit takes a function, and a backend of 'numpy', 'numba' or None")
+    if backend == "numba" and not installed:
+        raise RuntimeError("the 'numba' backend needs Numba: run `pip install numba`")
+    return Jitted(function, backend or ("numba" if installed else "numpy"))

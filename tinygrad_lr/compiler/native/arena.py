@@ -1,0 +1,30 @@
+"""Gives every scratch buffer a place in one block. A place is reused once its buffer is dead."""
+
+from typing import Any
+
+import numpy as np
+
+from .statements import Buffer
+
+ALIGNMENT = 64  # a cache line, and the widest vector
+
+
+def place(uses: list[list[Buffer]]) -> dict[Buffer, Any]:
+    """The bytes of each scratch buffer, given the buffers that each task uses."""
+    last = {buffer: i for i, buffers in enumerate(uses) for buffer in buffers}
+    spans: dict[Buffer, tuple[int, int]] = {}
+    live: list[Buffer] = []
+    for i, buffers in enumerate(uses):
+        live = [buffer for buffer in live if last[buffer] >= i]
+        for buffer in buffers:
+            if buffer.kind == "scratch" and buffer not in spans:
+                size, start = -(-buffer.array.nbytes // ALIGNMENT) * ALIGNMENT, 0
+                for begin, end in sorted(spans[other] for other in live):  # the first gap that fits
+                    if begin - start >= size:
+                        break
+                    start = max(start, end)
+                spans[buffer] = (start, start + size)
+                live.append(buffer)
+    block = np.zeros(max([0, *(end for _, end in spans.values())]) + ALIGNMENT, np.uint8)
+    block = block[-block.ctypes.data % ALIGNMENT :]
+    return {buffer: block[start:end] for buffer, (start, end) in spans.items()}

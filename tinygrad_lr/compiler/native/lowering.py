@@ -1,0 +1,354 @@
+"""From primitives to statements. Views cost nothing here: they only change strides."""
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ... import backend
+from ...backend import Array, Shape, primitives
+from ...backend.random import sample
+from ..ir import Program, Value, filled
+from .scalars import supports
+from .statements import Buffer, Call, Loop, Product, Statement, View, allocate, constant
+
+SMALL_PRODUCT = 2000  # multiplications, below which a call to BLAS costs more than a loop
+LONG_SUM = 4096  # additions in a row, above which float32 loses digits
+COMBINE = {
+    "max": "maximum",
+    "min": "minimum",
+    "prod": "multiply",
+    "any": "logical_or",
+    "all": "logical_and",
+}
+
+
+class Unsupported(Exception):
+    """This step has to be a call to NumPy."""
+
+
+class Lowering:
+    """Fills `statements`, and finds the buffers of the program's inputs and outputs."""
+
+    def __init__(self, program: Program, fixed: dict[Value, Array]) -> None:
+        self.statements: list[Statement] = []
+        self.views: dict[Value, View] = {}
+        self.results = {*program.outputs, *program.updates.values()}
+        for value in program.inputs:
+            array = fixed[value] if value in fixed else np.empty(value.shape, value.dtype)
+            self.views[value] = View(Buffer(array, "fixed" if value in fixed else "passed"), array)
+        self.passed = [self.views[value].buffer for value in program.inputs if value not in fixed]
+        # Random draws depend on nothing, so they go first and leave the native code in one piece.
+        for step in sorted(program.steps, key=lambda step: step.function is not sample):
+            self.views[step] = self._lower(step)
+        self.outputs = [self._output(self.view(value)) for value in program.outputs]
+        self._updates({self.views[old]: self.view(new) for old, new in program.updates.items()})
+
+    def view(self, x: Any, dtype: Any = None) -> View:
+        if not isinstance(x, Value):
+            return constant(np.array(x, dtype))
+        return (
+            self.views[x]
+            if x.array is None
+            else self.views.setdefault(x, constant(np.array(x.array)))
+        )
+
+    def _lower(self, step: Value) -> View:
+        rule = RULES.get(step.function, _ufunc if isinstance(step.function, np.ufunc) else None)
+        values, start = [step, *step.operands], len(self.statements)
+        try:
+            if rule is None or any(x.size == 0 or x.dtype == np.float16 for x in values):
+                raise Unsupported
+            return rule(self, step, *step.args)
+        except (Unsupported, OverflowError):
+            del self.statements[start:]
+            return self.call(step.function, step.args, allocate(step.shape, step.dtype))
+
+    def call(self, function: Any, args: Any, target: View, only_if: View | None = None) -> View:
+        """Leave native code for one call. Python can only see scratch and fixed memory."""
+        shown = []
+        for arg in args:
+            view = self.view(arg) if isinstance(arg, Value) else arg
+            if isinstance(view, View) and view.buffer.kind == "passed":
+                view = self.copy(view)
+            shown.append(Weak(view) if isinstance(arg, Value) and arg.weak else view)
+        sources = [
+            x.view if isinstance(x, Weak) else x for x in shown if isinstance(x, (View, Weak))
+        ]
+        self.statements.append(
+            Call(target, sources + [only_if] * bool(only_if), function, tuple(shown), only_if)
+        )  # type: ignore[list-item]
+        return target
+
+    def loop(self, target: View, function: str, sources: list[View], **options: Any) -> View:
+        shape = np.broadcast_shapes(target.shape, *(source.shape for source in sources))
+        options.setdefault("dtypes", [source.dtype for source in sources])
+        spread = [source.spread(shape) for source in sources]
+        self.statements.append(Loop(target.spread(shape), spread, function, **options))
+        return target
+
+    def copy(self, source: View) -> View:
+        """A copy with its rows one after another."""
+        return self.loop(allocate(source.shape, source.dtype), "copy", [source])
+
+    def like(self, step: Value, sources: list[View]) -> View:
+        """Memory for an elementwise step, laid out like its largest source so that both run along."""
+        spread = [source.spread(step.shape).strides for source in sources]
+        leader = max(
+            spread, key=lambda s: math.prod(n for n, stride in zip(step.shape, s) if stride)
+        )
+        order = sorted(range(len(leader)), key=lambda axis: -abs(leader[axis]) or -math.inf)
+        return allocate(step.shape, step.dtype, None if step in self.results else tuple(order))
+
+    def check(self, index: View, low: int, high: int, what: str) -> None:
+        """Native code only finds out whether an index is bad. Python then raises the error."""
+        ends = [constant(np.array(end, np.int64)) for end in (low, high)]
+        flag, dtypes = allocate((), bool), [np.dtype(np.int64)] * 3
+        self.loop(
+            flag, "outside", [index, *ends], dtypes=dtypes, combine="logical_or", initial=False
+        )
+        index = self.copy(index)
+        self.call(
+            backend.check_range, (index, low, high, what), allocate(index.shape, index.dtype), flag
+        )
+
+    def _seen_by_python(self, buffer: Buffer) -> bool:
+        calls = (s for s in self.statements if isinstance(s, Call))
+        return any(view.buffer is buffer for call in calls for view in (call.target, *call.sources))
+
+    def _output(self, view: View) -> Buffer:
+        mine = view.buffer.kind == "scratch" and view.is_whole and view.array.flags.c_contiguous
+        buffer = (
+            view.buffer
+            if mine and not self._seen_by_python(view.buffer)
+            else self.copy(view).buffer
+        )
+        buffer.kind = "output"
+        return buffer
+
+    def _updates(self, updates: dict[View, View]) -> None:
+        """Compute a new value straight into its input where that is safe, and else copy it last."""
+        changing = {old.buffer for old in updates}
+        updates = {
+            old: self.copy(new) if new.buffer in changing else new for old, new in updates.items()
+        }
+        last_read = {view.buffer: i for i, s in enumerate(self.statements) for view in s.sources}
+        writers = {s.target.buffer: (i, s) for i, s in enumerate(self.statements)}
+        for old, new in updates.items():
+            position, writer = writers.get(new.buffer, (-1, None))
+            if (
+                isinstance(writer, Loop) and writer.is_map and writer.indirect is None
+                and new.buffer.kind == "scratch" and new.buffer.home is None
+                and new.is_whole and new.strides == old.strides
+                and last_read.get(old.buffer, -1) <= position
+                and not self._seen_by_python(new.buffer)
+                and all((x.offset, x.strides) == (0, writer.target.strides) for x in writer.sources if x.buffer is old.buffer)
+            ):  # fmt: skip
+                new.buffer.home = old.buffer
+            else:
+                self.loop(
+                    View(Buffer(old.array, home=old.buffer), old.array),
+                    "copy",
+                    [new],
+                    overwritten=True,
+                )
+
+
+class Weak:
+    """An argument of a Call that must arrive as a Python float."""
+
+    def __init__(self, view: View) -> None:
+        self.view = view
+
+
+def _ufunc(to: Lowering, step: Value, *args: Any) -> View:
+    ufunc: Any = step.function
+    kinds = [(float if x.weak else x.dtype) if isinstance(x, Value) else type(x) for x in args]
+    *dtypes, _ = ufunc.resolve_dtypes((*[np.dtype(bool) if k is bool else k for k in kinds], None))
+    if not supports(ufunc, dtypes):
+        raise Unsupported
+    return _map(to, step, ufunc.__name__, args, dtypes)
+
+
+def _map(to: Lowering, step: Value, function: str, args: Any, dtypes: list[Any]) -> View:
+    sources = [to.view(arg, dtype) for arg, dtype in zip(args, dtypes)]
+    if any(x.dtype.kind == "f" and dtype.kind in "iu" for x, dtype in zip(sources, dtypes)):
+        raise Unsupported  # LLVM leaves NaN as an integer undefined
+    return to.loop(to.like(step, sources), function, sources, dtypes=dtypes)
+
+
+def _rearranged(to: Lowering, step: Value, x: Value, *options: Any) -> View:
+    function: Any = step.function
+    if function is operator.getitem and ... not in options[0]:
+        options = ((*options[0], ...),)
+    view = to.view(x).seen(function, *options)
+    return (
+        view if view.buffer is to.view(x).buffer else to.copy(to.view(x)).seen(function, *options)
+    )
+
+
+def _reduce(to: Lowering, step: Value, x: Value, combine: str, axes: Shape, keepdims: bool) -> View:
+    source = to.view(x)
+    shape = tuple(1 if axis in axes else n for axis, n in enumerate(x.shape))
+    order = (
+        None
+        if step in to.results
+        else tuple(np.argsort([-abs(s) for s in source.strides]).tolist())
+    )
+    lanes = 16 if any(source.strides[axis] == 1 and x.shape[axis] >= 16 for axis in axes) else 1
+    long = combine == "add" and step.dtype == np.float32 and x.size // step.size > LONG_SUM * lanes
+    out = allocate(shape, np.float64 if long else step.dtype, order)
+    to.loop(
+        out,
+        "copy",
+        [source],
+        dtypes=[out.dtype],
+        combine=combine,
+        initial=_start(combine, out.dtype),
+    )
+    if long:
+        out = to.loop(allocate(shape, step.dtype, order), "copy", [out], dtypes=[step.dtype])
+    return out if keepdims else out.seen(np.squeeze, axes)
+
+
+def _start(combine: str, dtype: Any) -> Any:
+    if combine in ("maximum", "minimum"):
+        ends = {"f": (-math.inf, math.inf), "b": (False, True)}.get(dtype.kind)
+        return (ends or (np.iinfo(dtype).min, np.iinfo(dtype).max))[combine == "minimum"]
+    return getattr(np, combine).identity
+
+
+def _matmul(to: Lowering, step: Value, a: Value, b: Value) -> View:
+    *batch, rows, columns = step.shape
+    inner, sources = a.shape[-1], [to.view(a), to.view(b)]
+    # Keep the long axis of a narrow result contiguous: that is the one that loops vectorise along.
+    narrow = columns < min(16, rows) and step not in to.results
+    order = (
+        *range(len(batch)),
+        *([len(batch) + 1, len(batch)] if narrow else [len(batch), len(batch) + 1]),
+    )
+    out = allocate(step.shape, step.dtype, order)
+    if step.dtype.kind != "f" or a.dtype != b.dtype:
+        raise Unsupported
+    if inner == 1:
+        return to.loop(out, "multiply", sources)
+    thin = (
+        min(rows, columns) == 1
+        and inner <= LONG_SUM
+        and rows * inner * columns <= 16 * SMALL_PRODUCT
+    )
+    if thin or rows * inner * columns <= SMALL_PRODUCT:
+        terms = [sources[0].seen(np.expand_dims, -1), sources[1].seen(np.expand_dims, -3)]
+        to.loop(out.seen(np.expand_dims, -2), "multiply", terms, combine="add", initial=0)
+        return out
+    sources = [x if _suits_blas(x) else to.copy(x) for x in sources]
+    to.statements.append(Product(out, [x.spread((*batch, *x.shape[-2:])) for x in sources]))
+    return out
+
+
+def _suits_blas(x: View) -> bool:
+    (rows, columns), (down, across) = x.shape[-2:], x.strides[-2:]
+    by_rows = (across == 1 or columns == 1) and (down >= columns or rows == 1)
+    return by_rows or ((down == 1 or rows == 1) and (across >= rows or columns == 1))
+
+
+def _assign(to: Lowering, step: Value, x: Value, value: Any, key: Any) -> View:
+    part, base = to.view(value, step.dtype), to.view(x)
+    if part.dtype.kind == "f" and step.dtype.kind in "iu":
+        raise Unsupported
+    # A padded array takes the layout of what it holds.
+    inside = not any(base.strides) and len(part.shape) == len(step.shape) and step not in to.results
+    order = tuple(np.argsort([-abs(s) or -math.inf for s in part.strides], kind="stable").tolist())
+    out = allocate(step.shape, step.dtype, order) if inside else to.like(step, [base])
+    to.loop(out, "copy", [base], overwritten=True)
+    target = out.seen(operator.getitem, key if ... in key else (*key, ...))
+    part = part.seen(np.reshape, part.shape[max(len(part.shape) - len(target.shape), 0) :])
+    to.loop(target, "copy", [part], dtypes=[step.dtype], overwritten=True)
+    return out
+
+
+def _concatenate(to: Lowering, step: Value, axis: int, *parts: Value) -> View:
+    out, start = allocate(step.shape, step.dtype), 0
+    for part in parts:
+        key = (slice(None),) * axis + (slice(start, start := start + part.shape[axis]),)
+        to.loop(
+            out.seen(operator.getitem, key),
+            "copy",
+            [to.view(part)],
+            dtypes=[step.dtype],
+            overwritten=True,
+        )
+    return out
+
+
+def _overlap(
+    to: Lowering, step: Value, values: Value, axis: int, lengths: Shape, *steps: Shape
+) -> View:
+    out = allocate(step.shape, step.dtype)
+    places = out.seen(backend.windows, axis, values.shape[axis : axis + len(lengths)], *steps)
+    tiles = {} if places.is_whole else {"combine": "add", "initial": 0}
+    to.loop(places, "copy", [to.view(values)], **tiles)
+    return out
+
+
+def _indexed(
+    to: Lowering, table: View, index: Value, axis: int
+) -> tuple[View, View, tuple[int, int]]:
+    """The first slice of `table` and the index, shaped to broadcast, and how the index moves it."""
+    size, after = table.shape[axis], len(table.shape) - axis - 1
+    to.check(to.view(index), -size, size, "index")
+    first = table.seen(
+        operator.getitem, (slice(None),) * axis + (0, *[None] * len(index.shape), ...)
+    )
+    return (
+        first,
+        to.view(index).seen(operator.getitem, (..., *[None] * after)),
+        (table.strides[axis], size),
+    )
+
+
+def _take(to: Lowering, step: Value, x: Value, index: Value, axis: int) -> View:
+    first, places, indirect = _indexed(to, to.view(x), index, axis)
+    options = {"dtypes": [step.dtype, np.dtype(np.int64)], "indirect": indirect}
+    return to.loop(allocate(step.shape, step.dtype), "copy", [first, places], **options)
+
+
+def _scatter(
+    to: Lowering, step: Value, values: Value, index: Value, axis: int, size: int, combine: str
+) -> View:
+    out = allocate(step.shape, step.dtype)
+    first, places, indirect = _indexed(to, out, index, axis)
+    options = {"dtypes": [step.dtype, np.dtype(np.int64)], "indirect": indirect}
+    to.loop(first, "copy", [to.view(values), places], combine=combine, initial=0, **options)
+    return out
+
+
+def _check_range(to: Lowering, step: Value, index: Value, low: int, high: int, what: str) -> View:
+    if index.dtype.kind == "f":
+        raise Unsupported
+    to.check(to.view(index), low, high, what)
+    return to.view(index)
+
+
+RULES: dict[Any, Callable[..., View]] = {
+    **dict.fromkeys(
+        [np.reshape, np.transpose, np.broadcast_to, operator.getitem, backend.windows], _rearranged
+    ),
+    filled: lambda to, step, shape, value, dtype, device: to.view(value, dtype).spread(shape),
+    np.where: lambda to, step, *args: _map(
+        to, step, "where", args, [np.dtype(bool), step.dtype, step.dtype]
+    ),
+    backend.erf: lambda to, step, x: _map(to, step, "erf", [x], [step.dtype]),
+    backend.cast: lambda to, step, x, dtype: _map(to, step, "copy", [x], [step.dtype]),
+    backend.total: lambda to, step, x, *rest: _reduce(to, step, x, "add", *rest),
+    primitives.reduce: lambda to, step, x, name, *rest: _reduce(to, step, x, COMBINE[name], *rest),
+    np.matmul: _matmul,
+    backend.assign: _assign,
+    backend.concatenate: _concatenate,
+    backend.overlap: _overlap,
+    backend.take: _take,
+    backend.scatter: _scatter,
+    backend.check_range: _check_range,
+}

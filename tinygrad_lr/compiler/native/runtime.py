@@ -1,0 +1,104 @@
+"""Compiles a program and connects it to real memory."""
+
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ...backend import Array
+from ...core.op import quiet
+from ..ir import Program, Value
+from . import arena, blas
+from .entry import Entry, buffers_of
+from .fusion import fuse
+from .lowering import Lowering, Weak
+from .statements import Buffer, Call, View
+
+# Written out for each program, because a loop over the arguments would cost as much as a small step.
+TEMPLATE = """\
+def run({parameters}):
+    out = ({outputs})
+    objects = ({passed}) + out
+    {call}
+    return out
+"""
+
+
+class Native:
+    """The compiled function, and the memory that its table points to."""
+
+    def __init__(self, program: Program, fixed: dict[Value, Array]) -> None:
+        lowered = Lowering(program, fixed)
+        self.weak = [value.weak for value in program.inputs if value not in fixed]
+        numbers = [buffer for buffer, weak in zip(lowered.passed, self.weak) if weak]
+        self.tasks = fuse(lowered.statements)
+        entry = Entry(self.tasks, lowered.passed + lowered.outputs, numbers)
+        self.function = entry.compile()
+        self.scratch = arena.place([buffers_of(task) for task in self.tasks])
+        self.arrays = [self._memory(x) for x in entry.table if isinstance(x, Buffer)]
+        gemms = [blas.gemm_address(x) for x in entry.table if not isinstance(x, Buffer)]
+        self.table = np.array([array.ctypes.data for array in self.arrays] + gemms, np.uintp)
+        self.address = self.table.ctypes.data
+        self.calls = {
+            i: self._bind(task) for i, task in enumerate(self.tasks, 1) if isinstance(task, Call)
+        }
+        self.leaves = any(isinstance(task, Call) and not task.only_if for task in self.tasks)
+        self.lock = threading.Lock()
+
+    def _memory(self, buffer: Buffer) -> Any:
+        return self.scratch.get(buffer, buffer.array)
+
+    def _real(self, x: Any) -> Any:
+        if not isinstance(x, View) or x.buffer.kind != "scratch":
+            return x.array if isinstance(x, View) else x
+        start = x.offset * x.dtype.itemsize if x.array.size else 0
+        return np.ndarray(x.shape, x.dtype, self.scratch[x.buffer], start, x.array.strides)
+
+    def _bind(self, call: Call) -> Callable[[], None]:
+        target, function = self._real(call.target), call.function
+        args = [self._real(x.view if isinstance(x, Weak) else x) for x in call.args]
+        weak = [isinstance(x, Weak) for x in call.args]
+
+        def make_call() -> None:
+            result = function(*[float(x) if is_weak else x for x, is_weak in zip(args, weak)])
+            if result.shape != target.shape:
+                raise RuntimeError(
+                    f"under jit, foreign code returned shape {result.shape} after {target.shape}"
+                )
+            target[...] = result
+
+        return make_call
+
+    def finish(self, position: int, objects: tuple[Any, ...]) -> None:
+        """Make the calls that native code asks for."""
+        while position:
+            quiet.copy().run(self.calls[position])
+            position = self.function(self.address, position, id(objects))
+
+    def run_with_calls(self, objects: tuple[Any, ...]) -> None:
+        with self.lock:  # another thread could get in during a call, and the scratch is shared
+            self.finish(self.function(self.address, 0, id(objects)), objects)
+
+
+def build(program: Program, fixed: dict[Value, Array]) -> Callable[..., Any]:
+    """The program as a function of the inputs that are not `fixed`."""
+    native = Native(program, fixed)
+    scope = {
+        "native": native,
+        "function": native.function,
+        "empty": np.empty,
+        "dense": np.ascontiguousarray,
+    }
+    scope |= {f"dtype{i}": value.dtype for i, value in enumerate(program.outputs)}
+    direct = f"if stop := function({native.address}, 0, id(objects)): native.finish(stop, objects)"
+    source = TEMPLATE.format(
+        parameters=", ".join(f"a{i}" for i in range(len(native.weak))),
+        outputs="".join(f"empty({x.shape}, dtype{i}), " for i, x in enumerate(program.outputs)),
+        passed="".join(
+            f"a{i}, " if weak else f"dense(a{i}), " for i, weak in enumerate(native.weak)
+        ),
+        call="native.run_with_calls(objects)" if native.leaves else direct,
+    )
+    exec(compile(source, "<tl.jit native>", "exec"), scope)
+    return scope["run"]  # type: ignore[return-value]

@@ -1,0 +1,239 @@
+"""The NumPy back end: a program as straight-line code that a student can read and run."""
+
+import keyword
+import math
+import operator
+import re
+from collections import Counter
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from .. import backend
+from ..backend import Array, primitives
+from ..core.op import quiet
+from .ir import Program, Value, filled
+
+# Each operator with how tightly it binds. An atom, such as a name or a call, binds at 9.
+INFIX: dict[Any, tuple[str, int]] = {
+    **{np.equal: ("==", 1), np.not_equal: ("!=", 1), np.less: ("<", 1), np.greater: (">", 1)},
+    **{np.less_equal: ("<=", 1), np.greater_equal: (">=", 1)},
+    **{np.bitwise_or: ("|", 2), np.bitwise_and: ("&", 3), np.add: ("+", 4), np.subtract: ("-", 4)},
+    **{np.multiply: ("*", 5), np.divide: ("/", 5), np.matmul: ("@", 5), np.power: ("**", 7)},
+}
+ATOM, LONGEST = 9, 48  # an expression longer than this gets a line of its own
+VIEWS = (
+    np.reshape,
+    np.transpose,
+    np.broadcast_to,
+    operator.getitem,
+    backend.windows,
+    backend.check_range,
+)
+
+
+class Printer:
+    """Writes `source`. Its function takes the program's inputs, then `objects`."""
+
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        self.taken = {"np", "backend", "cupy", "slice", "range"}
+        self.text: dict[Value, tuple[str, int]] = {}
+        self.objects: dict[str, Any] = {}  # large constants, generators and foreign functions
+        self.name = self._fresh(program.name)
+        parameters = [self._bind(value) for value in program.inputs]
+        body = self._steps() + self._ending()
+        signature = ", ".join([*parameters, *self.objects])
+        if len(signature) > 80:
+            signature = "".join(f"\n    {name}," for name in signature.split(", ")) + "\n"
+        lines = "\n".join(f"    {line}".rstrip() for line in body).strip("\n")
+        imports = ["import cupy"] * ("cupy." in lines) + ["import numpy as np"]
+        imports += ["from tinygrad_lr import backend"] * ("backend." in lines)
+        self.source = "\n".join([*imports, "", "", f"def {self.name}({signature}):", lines, ""])
+
+    def _fresh(self, wish: str) -> str:
+        """A variable that is not in use. Whatever the user's name holds, this is an identifier."""
+        stem = re.sub(r"[^0-9A-Za-z\uac00-\ud7a3]+", "_", wish).strip("_") or "value"
+        stem = stem if stem.isidentifier() and not keyword.iskeyword(stem) else f"v_{stem}"
+        name, count = stem, 1
+        while name in self.taken:
+            count += 1
+            name = f"{stem}_{count}"
+        self.taken.add(name)
+        return name
+
+    def _wish(self, value: Value) -> str:
+        if value.name is None and value.gradient_of is not None:
+            of = value.gradient_of
+            known = self.text.get(of, ("", 0))[0]
+            return "grad_" + (known if known.isidentifier() else of.name or of.made_by or "value")
+        return value.name or value.made_by or "t"
+
+    def _bind(self, value: Value) -> str:
+        self.text[value] = (self._fresh(self._wish(value)), ATOM)
+        return self.text[value][0]
+
+    def _steps(self) -> list[str]:
+        program, lines, phase = self.program, [], None
+        uses = Counter(operand for step in program.steps for operand in step.operands)
+        uses.update([*program.outputs, *program.updates.values()])
+        # An update that nothing comes back to is written in place, as in `weight -= lr * grad`.
+        last_use = {_root(x): i for i, step in enumerate(program.steps) for x in step.operands}
+        last_use |= {_root(x): len(program.steps) for x in program.outputs}
+        last_use |= {_root(x): len(program.steps) for x in program.updates.values()}
+        self.pending = dict(program.updates)
+        targets = {new: old for old, new in program.updates.items()}
+        waiting: list[Value] = []  # expressions that have no line yet
+        for i, step in enumerate(program.steps):
+            self.text[step] = self._expression(step)
+            waiting = [value for value in waiting if value not in list(step.operands)]
+            old = targets.get(step)
+            in_place = old is not None and last_use.get(old, 0) <= i and step.function not in VIEWS
+            short = len(self.text[step][0]) <= LONGEST
+            nameless = not (step.name or step.gradient_of or step.made_by or step.has_effect)
+            if not in_place and uses[step] == 1 and short and nameless:
+                waiting.append(step)
+                continue
+            if step.phase != phase:
+                lines += ["", f"# {(phase := step.phase)}"]
+            if in_place and old is not None:
+                lines += [self._assignment(value) for value in waiting]  # before memory changes
+                lines.append(self._in_place(old, step))
+                waiting = []
+            else:
+                lines.append(self._assignment(step))
+        return lines
+
+    def _assignment(self, value: Value) -> str:
+        expression = self.text[value][0]
+        return f"{self._bind(value)} = {expression}"
+
+    def _in_place(self, old: Value, new: Value) -> str:
+        name, expression = self.text[old][0], self.text[new][0]
+        self.text[new] = self.text[old]
+        del self.pending[old]
+        if new.args[0] is old and new.function in (np.add, np.subtract, np.multiply, np.divide):
+            return f"{name} {INFIX[new.function][0]}= {self._show(new.args[1])}"
+        return f"{name}[...] = {expression}"
+
+    def _ending(self) -> list[str]:
+        """Everything that is read after the last step is taken before the last writes."""
+        lines, owned = [], set(self.program.updates.values())
+
+        def kept(value: Value) -> str:
+            fresh = value.function not in (None, *VIEWS) and value not in owned
+            owned.add(value)
+            if fresh and self.text[value][0].isidentifier():
+                return self.text[value][0]
+            name = self._fresh(self._wish(value))
+            lines.append(
+                f"{name} = " + (self._show(value) if fresh else f"{self._show(value, ATOM)}.copy()")
+            )
+            return name
+
+        results = [kept(value) for value in self.program.outputs]
+        writes = [f"{self.text[old][0]}[...] = {kept(new)}" for old, new in self.pending.items()]
+        return ["", *lines, *writes, f"return [{', '.join(results)}]"]
+
+    def _expression(self, step: Value) -> tuple[str, int]:
+        function, args, show = step.function, step.args, self._show
+        if function in INFIX:
+            symbol, binding = INFIX[function]
+            left = binding + (symbol == "**" or binding == 1)
+            return f"{show(args[0], left)} {symbol} {show(args[1], binding + 1)}", binding
+        if function is np.negative:
+            return f"-{show(args[0], 7)}", 6
+        if function is np.transpose and args[1] == (1, 0):
+            return f"{show(args[0], ATOM)}.T", ATOM
+        if function is operator.getitem:
+            return f"{show(args[0], ATOM)}[{', '.join(map(_index, args[1])) or '()'}]", ATOM
+        if function in (np.reshape, np.transpose, backend.cast):
+            method = "astype" if function is backend.cast else function.__name__
+            return f"{show(args[0], ATOM)}.{method}({show(args[1])})", ATOM
+        if function is primitives.reduce or (function is backend.total and args[0].size <= 1024):
+            name = args[1] if function is primitives.reduce else "sum"
+            keep = ", keepdims=True" * args[-1]
+            return f"{show(args[0], ATOM)}.{name}(axis={args[-2]}{keep})", ATOM
+        if function is filled:
+            return (
+                f"{'np' if args[3] == 'cpu' else 'cupy'}.full({', '.join(map(show, args[:3]))})",
+                ATOM,
+            )
+        call = f"{self._function(function)}({', '.join(map(show, args))})"
+        return (f"{call}.item()" if step.weak else call), ATOM
+
+    def _function(self, function: Any) -> str:
+        homes = {"np": np, "np.linalg": np.linalg, "backend": backend}
+        homes |= {"backend.primitives": primitives, "backend.random": backend.random}
+        for prefix, module in homes.items():
+            if getattr(module, function.__name__, None) is function:
+                return f"{prefix}.{function.__name__}"
+        return self._object(function, function.__name__)
+
+    def _object(self, x: Any, wish: str) -> str:
+        for name, known in self.objects.items():
+            if known is x:
+                return name
+        self.objects[name := self._fresh(wish)] = x
+        return name
+
+    def _show(self, x: Any, binding: int = 0) -> str:
+        """`x` as code that can stand where something that binds this tightly is needed."""
+        if isinstance(x, Value):
+            text, own = self.text[x] if x.array is None else (self._constant(x), ATOM)
+        elif isinstance(x, float) and not math.isfinite(x):
+            text, own = {"inf": "np.inf", "-inf": "-np.inf", "nan": "np.nan"}[str(x)], 6
+        elif isinstance(x, (int, float)):
+            text, own = repr(x), 6 if repr(x).startswith("-") else 8
+        else:
+            text, own = self._option(x), ATOM
+        return f"({text})" if own < binding else text
+
+    def _constant(self, value: Value) -> str:
+        if not isinstance(value.array, (np.ndarray, np.generic)) or value.size != 1 or value.shape:
+            return self._object(value.array, value.name or "constant")
+        number = value.array.item()
+        number = float(str(value.array)) if value.dtype == np.float32 else number  # fewest digits
+        return f"np.{value.dtype.name}({self._show(number)})"
+
+    def _option(self, x: Any) -> str:
+        if isinstance(x, tuple):
+            return f"({', '.join(map(self._show, x))}{',' * (len(x) == 1)})"
+        if isinstance(x, np.dtype):
+            return f"np.{x.name}"
+        if x is None or x is ... or isinstance(x, (str, slice)):
+            return repr(str(x)) if isinstance(x, str) else repr(x)
+        if x is backend.default_generator:
+            return "backend.default_generator"
+        return self._object(x, getattr(x, "__name__", type(x).__name__.lower()))
+
+
+def _root(value: Value) -> Value:
+    while value.function in VIEWS:
+        value = value.args[0]
+    return value
+
+
+def _index(item: Any) -> str:
+    if not isinstance(item, slice):
+        return "..." if item is ... else repr(item)
+    ends = [item.start, item.stop] + [item.step] * (item.step is not None)
+    return ":".join("" if end is None else str(end) for end in ends)
+
+
+def build(printer: Printer, fixed: dict[Value, Array]) -> Callable[..., list[Array]]:
+    """The printed code as a function of the inputs that are not `fixed`."""
+    namespace: dict[str, Any] = {}
+    exec(compile(printer.source, "<tl.jit>", "exec"), namespace)
+    step, inputs = namespace[printer.name], printer.program.inputs
+    template = [fixed.get(value) for value in inputs] + list(printer.objects.values())
+    places = [i for i, value in enumerate(inputs) if value not in fixed]
+
+    def run(*passed: Array) -> list[Array]:
+        args = template.copy()
+        for place, array in zip(places, passed):
+            args[place] = array
+        return quiet.copy().run(step, *args)
+
+    return run

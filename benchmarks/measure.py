@@ -35,6 +35,8 @@ def set_environment(cache: str) -> int:
         os.environ[f"{library}_NUM_THREADS"] = str(threads)
     for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "TINYGRAD_LR_DEVICE"):
         os.environ.pop(name, None)
+    # pip compiled the peers to bytecode. A checkout of ours must be allowed to keep its own.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     os.environ.update(
         TORCHINDUCTOR_CACHE_DIR=cache,
         NVIDIA_TF32_OVERRIDE="0",  # full float32 in cuBLAS and cuDNN, whoever calls them
@@ -47,6 +49,12 @@ def set_environment(cache: str) -> int:
 def new_process() -> ProcessPoolExecutor:
     """A fresh interpreter that runs the functions it is sent."""
     return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+
+
+def in_new_process(function, *args):
+    """Call `function` under the workers' settings, which this process was started without."""
+    with new_process() as process:
+        return process.submit(function, *args).result()
 
 
 class Contender:

@@ -82,10 +82,11 @@ def floors(results: Results, rate: float) -> str:
     """For the large steps, how much of the time their matrix products alone would take."""
     rows, names = [], (*OURS, *JIT_PEERS["cpu"])
     for workload, row in results.items():
+        if not workload.large:
+            continue
         floor = workload.flops() / rate
         shares = [f"{floor / row[name].seconds:.0%}" if name in row else EMPTY for name in names]
-        if workload.large:
-            rows.append([workload.name, number(floor * 1e6), *shares])
+        rows.append([workload.name, number(floor * 1e6), *shares])
     header = ["Workload", "Floor, µs", *(LIBRARIES[name].label for name in names)]
     return table(f"The floor, at {rate / 1e9:,.0f} GFLOP/s, as a share of each step", header, rows)
 
@@ -184,6 +185,7 @@ def chart(results: Results, path: Path) -> None:
         axes.xaxis.set_major_formatter(lambda power, _: f"{2**power:.3g}×")
         axes.set_yticks(range(len(results)), [workload.name for workload in results])
         axes.set(title=title, ylim=(len(results) - 0.4, -0.6))
+        axes.tick_params(axis="y", length=0)
         axes.use_sticky_edges = False
         axes.spines[["top", "right"]].set_visible(False)
     figure.supxlabel("Speed-up of a training step. Black ticks mark the targets.", size="medium")

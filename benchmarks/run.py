@@ -14,13 +14,13 @@ import subprocess
 import sys
 import tempfile
 import time
-from importlib.metadata import version
+from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
 import report
 import worker
 from libraries import LIBRARIES
-from measure import import_seconds, measure, new_process, set_environment
+from measure import import_seconds, in_new_process, measure, set_environment
 from workloads import WORKLOADS
 
 DOCS = Path(__file__).resolve().parent.parent / "docs"
@@ -70,7 +70,11 @@ def machine(args: argparse.Namespace, threads: int, blas: str) -> str:
         hardware += ", " + subprocess.check_output(query, text=True).strip()
     packages = ["numpy", *(["numba"] if "tl.jit" in args.libraries else [])]
     packages += [LIBRARIES[name].imports[0].partition(".")[0] for name in args.libraries]
-    versions = ", ".join(f"{package} {version(package)}" for package in dict.fromkeys(packages))
+    try:
+        versions = ", ".join(f"{package} {version(package)}" for package in dict.fromkeys(packages))
+    except PackageNotFoundError as error:
+        fix = 'pip install -e ".[jit]" -r benchmarks/requirements.txt'
+        raise SystemExit(f"{error.name} is missing: run `{fix}`, or leave it out with -l") from None
     return (
         f"{hardware}; threads: {threads}; BLAS: {blas}.\n"
         f"Python {platform.python_version()}, {versions}.\n\n"
@@ -93,14 +97,13 @@ def main(argv: list[str] | None = None) -> None:
     args, began = parse(argv), time.perf_counter()
     with tempfile.TemporaryDirectory() as cache:
         threads = set_environment(cache)
-        with new_process() as process:
-            text = machine(args, threads, process.submit(worker.blas).result())
-            rate = process.submit(worker.gemm_rate, args.device).result()
-
-        results = {}
+        text = machine(args, threads, in_new_process(worker.blas))
+        results, rate = {}, 0.0
         for name in args.workloads:
             print(f"{time.perf_counter() - began:4.0f} s  {name}", file=sys.stderr)
             workload = WORKLOADS[name].scaled(args.scale)
+            if workload.large:  # the best of several tries, as a slow moment would raise the floor
+                rate = max(rate, in_new_process(worker.gemm_rate, args.device))
             row = measure(workload, args.libraries, args.device, args.rounds, args.seconds)
             results[workload] = row
         text += report.tables(results, args.device, rate)

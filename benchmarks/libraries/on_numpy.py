@@ -104,7 +104,8 @@ def with_micrograd(workload):
 def sgd(params, lr):
     def update(grads):
         for param, grad in zip(params, grads):
-            param -= lr * grad
+            grad *= lr  # in place, to spare a temporary
+            param -= grad
 
     return update
 

@@ -39,6 +39,7 @@ DATASETS = {
     "nested subsets": lambda lib: lib.utils.data.Subset(
         lib.utils.data.Subset(table(lib), lib.tensor([9, 0, 4, 4, -2, 1])), range(5, 0, -1)
     ),
+    "mixed dtypes": lambda lib: [lib.tensor(0.5), lib.tensor(1)] * 4,
     "array": lambda lib: np.arange(20, dtype=np.int16).reshape(10, 2),
     "records": lambda lib: [
         {"x": Pair(lib.ones(2) * i, [i, i / 2]), "name": str(i), "more": (i > 2, np.float32(i), "")}
@@ -127,9 +128,10 @@ def test_batches_are_copies(container, batch_size):
     assert x.sum() == 8
 
 
-def test_gradients_reach_the_data():
+@pytest.mark.parametrize("container", [TensorDataset, lambda x: list(zip(x))])
+def test_gradients_reach_the_data(container):
     x = T([1.0, 2.0, 3.0])
-    for (batch,) in DataLoader(TensorDataset(x), 2, sampler=[2, 2, 0]):
+    for (batch,) in DataLoader(container(x), 2, sampler=[2, 2, 0]):
         batch.sum().backward()
     close(x.grad, [1, 0, 2])
 
@@ -166,6 +168,7 @@ def test_random_sampler():
         (lambda: DataLoader([1], 2.5), "batch_size"),
         (lambda: DataLoader([1], shuffle=True, sampler=[0]), "not both"),
         (lambda: list(DataLoader([[1], [1, 2]], 2)), "pad them"),
+        (lambda: list(DataLoader([tl.ones(1), tl.ones(2)], 2)), "one shape"),
         (lambda: list(DataLoader([None])), "collate_fn"),
         (lambda: list(DataLoader(Subset(tl.ones(2), [2]))), "index 2"),
         (lambda: random_split(range(5), [2, 2]), "sum to 5"),

@@ -95,9 +95,14 @@ class Adam(Optimizer):
             v = largest._array
         # Correcting lr and eps, in place of m and v, gives the same step in fewer passes.
         root = (1 - beta2**t) ** 0.5
-        change = m / (np.sqrt(v) + backend.cast(group["eps"] * root, grad.dtype))
-        change *= backend.cast(group["lr"] * root / (1 - beta1**t), grad.dtype)
+        change = m / (np.sqrt(v) + _scalar(group["eps"] * root, grad))
+        change *= _scalar(group["lr"] * root / (1 - beta1**t), grad)
         param._array -= change
+
+
+def _scalar(number: Array, like: Array) -> Array:
+    """A float64 number, in a form that does not turn `like` into float64 too."""
+    return float(number) if isinstance(number, float) else backend.cast(number, like.dtype)
 
 
 class AdamW(Adam):

@@ -10,6 +10,7 @@ import numpy as np
 
 from .. import backend
 from ..backend import Generator
+from ..backend.devices import HOST
 from ..core.tensor import Tensor, wrap
 from ..ops.creation import tensor
 from ..ops.random import randint, randperm
@@ -108,6 +109,9 @@ def default_collate(batch: Sequence[Any]) -> Any:
     """Stack samples along a new first axis, field by field. Strings stay in a sequence."""
     first = batch[0]
     if isinstance(first, Tensor):
+        layouts = {(x._array.shape, x._array.dtype) if _is_plain(x) else None for x in batch}
+        if layouts == {(first.shape, first.dtype)}:
+            return wrap(np.array([x._array for x in batch]))
         return stack(list(batch))
     if isinstance(first, (str, bytes)):
         return batch
@@ -178,6 +182,9 @@ def _batch_reader(dataset: Any) -> Callable[[Any], Any] | None:
 
 
 def _take(x: Tensor, rows: Any) -> Tensor:
-    if x._node is None and type(x._array) is np.ndarray:  # nothing to record
-        return wrap(backend.take(x._array, rows, 0))
-    return x[rows]
+    return wrap(backend.take(x._array, rows, 0)) if _is_plain(x) else x[rows]
+
+
+def _is_plain(x: Any) -> bool:
+    """Whether `x` is a tensor on the CPU with nothing to record, so that NumPy alone will do."""
+    return isinstance(x, Tensor) and x._node is None and isinstance(x._array, HOST)

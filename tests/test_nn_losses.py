@@ -112,6 +112,7 @@ def test_shapes_that_would_broadcast_raise(name):
     [
         ("F.cross_entropy(ones(2, 3), ones(2))", "long"),
         ("F.cross_entropy(ones(2, 3), ones(2, 1).long())", "squeeze"),
+        ("F.nll_loss(ones(2, 3), ones(2).long(), ones(3).requires_grad_())", "detach"),
         ("F.cross_entropy(ones(2, 3), [0, 1])", "Tensor"),
         ("F.cross_entropy(ones(2, 3), ones(2).long(), ones(2))", "a weight each"),
         ("F.cross_entropy(ones(2, 3), ones(2).long(), reduction='avg')", "reduction"),

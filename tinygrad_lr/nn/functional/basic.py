@@ -70,8 +70,7 @@ def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
 
 def matches(labels: Array, classes: int) -> Array:
     """One-hot rows of booleans."""
-    narrow = np.dtype(np.int16 if classes < 2**15 else np.int32)  # quicker to compare
-    return cast(labels, narrow)[..., None] == cast(arange(classes, labels), narrow)
+    return labels[..., None] == arange(classes, labels)
 
 
 @op

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from ...backend import Array, Shape, arange, cast, check_range, keep, take, total
+from ...backend import Array, Shape, cast, check_range, keep, take, total
 from ...core.op import apply, op
 from ...core.tensor import Tensor, wrap
 from ...ops.reductions import _log_softmax
@@ -73,19 +73,14 @@ def _weighted(losses: Tensor, weight: Tensor | None) -> Tensor:
 
 
 @op
-def _nll_loss(input: Array, labels: Array, shares: Array, reduction: str) -> Array:
-    """-input[row, label] * share for each row. The mean is weighted by the shares."""
-    starts = arange(labels.shape[0], labels) * input.shape[1]
-    losses = keep(take(input.reshape(-1), starts + labels, 0), shares != 0) * -shares
-    if reduction == "none":
-        return losses
-    return total(losses, (0,), False) / (total(shares, (0,), False) if reduction == "mean" else 1)
+def _nll_loss(input: Array, chosen: Array, count: Array, axes: Shape) -> Array:
+    return -total(keep(input, chosen), axes, False) / count
 
 
 @_nll_loss.derivative("input")
-def _(grad: Array, input_shape: Shape, labels: Array, shares: Array, reduction: str) -> Array:
-    grad = grad / total(shares, (0,), False) if reduction == "mean" else grad
-    return keep(keep(-grad * shares, shares != 0)[:, None], matches(labels, input_shape[1]))
+def _(grad: Array, chosen: Array, count: Array, axes: Shape) -> Array:
+    share = -grad / count
+    return keep(share if len(axes) == chosen.ndim else share[..., None], chosen)
 
 
 def _classes_last(input: Tensor, weight: Tensor | None) -> Tensor:
@@ -113,20 +108,23 @@ def _against_labels(
             f"the scores have {classes} classes on axis 1, and need labels of {logs.shape[:-1]}, "
             f"not {labels.shape}: squeeze() the labels, or reshape the scores to (-1, classes)"
         )
-    if logs.ndim != 2:
-        rows = (logs.reshape(-1, classes), target.reshape(-1))
-        loss = _against_labels(*rows, weight, ignore_index, reduction, smoothing)
-        return loss.reshape(target.shape) if reduction == "none" else loss
+    if weight is not None and weight.requires_grad:
+        raise ValueError("class weights cannot be trained: pass weight.detach()")
     counted = labels != ignore_index
-    labels = wrap(check_range(labels * counted, 0, classes, "label"))
-    shares = wrap(cast(counted, logs.dtype))  # how much each row counts
-    shares = shares if weight is None else shares * weight[labels].to(logs.dtype)
-    loss = apply(_nll_loss, (logs, labels, shares, known(reduction)))
+    safe = check_range(labels * counted, 0, classes, "label")
+    chosen = matches(labels, classes)
+    chosen = chosen & counted[..., None] if 0 <= ignore_index < classes else chosen
+    count: Tensor | int = 1
+    if known(reduction) == "mean":  # over the rows that count, each by the weight of its class
+        shares = counted if weight is None else take(weight._array, safe, 0) * counted
+        count = wrap(total(cast(shares, logs.dtype), tuple(range(labels.ndim)), False))
+    logs = logs if weight is None else logs * weight.to(logs.dtype)
+    axes = tuple(range(labels.ndim if reduction == "none" else 0, labels.ndim + 1))
+    loss = apply(_nll_loss, (logs, wrap(chosen), count, axes))
     if not smoothing:
         return loss
-    spread = -_weighted(logs, weight).mean(1).where(wrap(counted), 0)
-    spread = spread.sum() / shares.sum() if reduction == "mean" else reduced(spread, reduction)
-    return (1 - smoothing) * loss + smoothing * spread
+    spread = apply(_nll_loss, (logs, wrap(counted)[..., None].expand_as(logs), count, axes))
+    return (1 - smoothing) * loss + smoothing / classes * spread
 
 
 def nll_loss(

@@ -33,6 +33,7 @@ TYPES = {
 RETURNS = {
     **dict.fromkeys(["concrete", "foreign", "__array__", "__dlpack__", "__dlpack_device__"], "Any"),
     **{f"__{kind}__": f"builtins.{kind}" for kind in ("bool", "int", "float")},
+    "dim": "builtins.int",
     "__contains__": "builtins.bool",
     "__iter__": "Iterator[Tensor]",
 }

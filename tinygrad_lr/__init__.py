@@ -20,166 +20,58 @@ from .core.mode import enable_grad, is_grad_enabled, no_grad, set_grad_enabled
 from .core.op import op
 from .core.tensor import Tensor
 from .func import vmap
-from .ops.arithmetic import (
-    add,
-    addcdiv,
-    addcmul,
-    clone,
-    div,
-    floor_divide,
-    lerp,
-    mul,
-    neg,
-    pow,
-    remainder,
-    sub,
-)
+
+# isort: off
+# fmt: off
+from .ops.arithmetic import add, clone, div, floor_divide, mul, neg, pow, remainder, sub
 from .ops.comparisons import (
-    allclose,
-    eq,
-    equal,
-    ge,
-    gt,
-    isclose,
-    isfinite,
-    isinf,
-    isnan,
-    le,
-    logical_and,
-    logical_not,
-    logical_or,
-    lt,
-    ne,
+    allclose, eq, equal, ge, gt, isclose, isfinite, isinf, isnan, le, logical_and, logical_not,
+    logical_or, logical_xor, lt, ne,
+)
+from .ops.composites import (
+    addcdiv, addcmul, cdist, clamp_max, clamp_min, count_nonzero, cumprod, diff, hstack, lerp,
+    masked_select, meshgrid, nan_to_num, unflatten, vstack,
 )
 from .ops.conversion import is_floating_point, numel
 from .ops.creation import (
-    TypedTensor,
-    arange,
-    as_tensor,
-    eye,
-    from_dlpack,
-    from_numpy,
-    full,
-    full_like,
-    get_default_dtype,
-    linspace,
-    meshgrid,
-    ones,
-    ones_like,
-    set_default_dtype,
-    tensor,
-    zeros,
+    TypedTensor, arange, as_tensor, eye, from_dlpack, from_numpy, full, full_like,
+    get_default_dtype, linspace, logspace, ones, ones_like, set_default_dtype, tensor, zeros,
     zeros_like,
 )
-from .ops.indexing import (
-    diag,
-    diagonal,
-    gather,
-    index_select,
-    scatter,
-    scatter_add,
-    trace,
-    tril,
-    triu,
+from .ops.indexing import gather, index_add, index_select, scatter, scatter_add
+from .ops.linalg import bmm, det, dot, einsum, inv as inverse, matmul, mm, mv, outer, slogdet
+from .ops.matrices import diag, diag_embed, diagonal, trace, tril, triu
+from .ops.ordering import (
+    argmax, argmin, argsort, bincount, max, median, min, nonzero, sort, topk, unique,
 )
-from .ops.linalg import bmm, det, dot, einsum, matmul, mm, mv, outer, slogdet
-from .ops.linalg import inv as inverse
-from .ops.ordering import argmax, argmin, argsort, max, min, nonzero, sort, topk
 from .ops.piecewise import (
-    abs,
-    ceil,
-    clamp,
-    floor,
-    masked_fill,
-    maximum,
-    minimum,
-    relu,
-    round,
-    sign,
-    where,
+    abs, ceil, clamp, floor, masked_fill, maximum, minimum, relu, round, sign, where,
 )
 from .ops.random import (
-    bernoulli,
-    manual_seed,
-    multinomial,
-    normal,
-    rand,
-    rand_like,
-    randint,
-    randn,
-    randn_like,
+    bernoulli, manual_seed, multinomial, normal, rand, rand_like, randint, randn, randn_like,
     randperm,
 )
 from .ops.reductions import (
-    all,
-    amax,
-    amin,
-    any,
-    cumsum,
-    log_softmax,
-    logsumexp,
-    mean,
-    norm,
-    prod,
-    softmax,
-    std,
-    sum,
-    var,
+    all, amax, amin, any, cumsum, log_softmax, logsumexp, mean, norm, prod, softmax, std, sum, var,
 )
 from .ops.shapes import (
-    cat,
-    chunk,
-    expand,
-    flatten,
-    flip,
-    movedim,
-    pad,
-    permute,
-    repeat,
-    repeat_interleave,
-    reshape,
-    roll,
-    split,
-    squeeze,
-    stack,
-    t,
-    transpose,
-    unbind,
-    unsqueeze,
-    view,
+    cat, chunk, expand, flatten, flip, movedim, narrow, pad, permute, repeat, repeat_interleave,
+    reshape, roll, split, squeeze, stack, t, transpose, unbind, unsqueeze, view,
 )
 from .ops.smooth import (
-    acos,
-    asin,
-    atan,
-    atan2,
-    cos,
-    cosh,
-    erf,
-    exp,
-    expm1,
-    log,
-    log1p,
-    log2,
-    log10,
-    logaddexp,
-    reciprocal,
-    rsqrt,
-    sigmoid,
-    sin,
-    sinh,
-    sqrt,
-    square,
-    tan,
-    tanh,
+    acos, asin, atan, atan2, cos, cosh, erf, exp, expm1, log, log1p, log2, log10, logaddexp,
+    reciprocal, rsqrt, sigmoid, sin, sinh, sqrt, square, tan, tanh,
 )
 from .ops.views import detach
+# fmt: on
+# isort: on
 
 __version__ = "0.1.0"
 
-clip, concat, empty, empty_like, inference_mode = clamp, cat, zeros, zeros_like, no_grad
+clip, concat, swapaxes, broadcast_to, ravel = clamp, cat, transpose, expand, flatten
+empty, empty_like, inference_mode = zeros, zeros_like, no_grad
 
-Size, dtype = tuple, numpy.dtype
+Size, dtype, finfo, iinfo = tuple, numpy.dtype, numpy.finfo, numpy.iinfo
 float16 = half = numpy.dtype("float16")
 float32 = float = numpy.dtype("float32")
 float64 = double = numpy.dtype("float64")

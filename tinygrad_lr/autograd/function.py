@@ -14,6 +14,11 @@ class Context:
     def __init__(self, needs_input_grad: tuple[bool, ...]) -> None:
         self.needs_input_grad = needs_input_grad
         self.saved_tensors: tuple[Any, ...] = ()
+        self._constant: set[int] = set()
+
+    def mark_non_differentiable(self, *outputs: Tensor) -> None:
+        """Leave these outputs out of the graph."""
+        self._constant = set(map(id, outputs))
 
     def save_for_backward(self, *tensors: Tensor | None) -> None:
         """Keep these for `backward`, as `saved_tensors`."""
@@ -41,7 +46,7 @@ class Function:
             if cls.setup_context:
                 cls.setup_context(ctx, args, result)
         outputs = result if isinstance(result, tuple) else (result,)
-        packing = Packing(outputs)
+        packing = Packing([None if id(x) in ctx._constant else x for x in outputs])
         if not any(tracked) or not packing.layout:
             return result
 
@@ -58,7 +63,9 @@ class Function:
             ctx.saved_tensors = tuple(values[x] if isinstance(x, int) else x for x in saved)
             grads = cls.backward(ctx, *packing.unpack(grad, blanks))
             grads, ctx.saved_tensors = grads if isinstance(grads, tuple) else (grads,), ()
-            if len(grads) < len(tracked):
+            if not all(x is None or isinstance(x, Tensor) for x in grads):
+                raise TypeError(f"{cls.__name__}.backward must return a Tensor or None per input")
+            if len(grads) < len(tracked) or any(x is not None for x in grads[len(tracked) :]):
                 raise RuntimeError(
                     f"{cls.__name__}.backward returned {len(grads)} gradients for {len(tracked)} "
                     "inputs: return None for an input that has none"

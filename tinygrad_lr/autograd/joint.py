@@ -6,6 +6,7 @@ from typing import Any
 
 from .. import backend
 from ..backend import Array, Shape
+from ..core.foreign import first_order_only
 from ..core.graph import Node, call_site
 from ..core.mode import mode
 from ..core.op import Op, registry
@@ -19,8 +20,8 @@ Backward = Callable[[Tensor, Tensor], Sequence[Tensor | None]]
 class Joint:
     """The engine asks for one gradient at a time, so the others wait here for their turn."""
 
-    def __init__(self, backward: Backward, shapes: list[Shape]) -> None:
-        self.backward, self.shapes = backward, shapes
+    def __init__(self, op: Op, backward: Backward, shapes: list[Shape]) -> None:
+        self.op, self.backward, self.shapes = op, backward, shapes
         self.grad: Array = None
         self.waiting: dict[int, Tensor | None] = {}
 
@@ -30,6 +31,8 @@ class Joint:
             self.waiting = dict(enumerate(self.backward(tensors[0].clone(), tensors[1])))
         found = self.waiting.pop(position)
         self.grad = grad if self.waiting else None
+        if found is not None and tensors[0].requires_grad and not found.requires_grad:
+            return first_order_only(self.op, f"{self.op.name}.backward", found._array, tensors)
         found = tensors[0].new_zeros(self.shapes[position]) if found is None else found
         return found if isinstance(grad, Tensor) else found._array
 
@@ -55,7 +58,7 @@ def record(
     op: Op, out: Tensor, inputs: list[Node], backward: Backward, saved: list[Tensor]
 ) -> Tensor:
     """A copy of `out` whose gradient goes to `inputs` by way of `backward`."""
-    array, joint = backend.copy(out._array), Joint(backward, [node.shape for node in inputs])
+    array, joint = backend.copy(out._array), Joint(op, backward, [node.shape for node in inputs])
     values = [joint, tuple(x._array for x in saved), array]
     rules = [op.rules.get(i) or op.other_rule(i) for i in range(2, 2 + len(inputs))]
     edges = [(node, rule, rule.pick(values)) for node, rule in zip(inputs, rules)]

@@ -16,7 +16,7 @@ from .devices import (
 )
 from .dispatch import Array, ForeignCall, Shape, Wrapper, call, context, primitive
 from .einsum import einsum
-from .indexing import select, split_key, unselect
+from .indexing import flat_places, replace, select, split_key, unselect
 from .primitives import (
     assign,
     cast,

@@ -8,6 +8,10 @@ import numpy as np
 
 from .dispatch import Array, Wrapper
 
+# The C allocator of Linux hands large freed blocks back to the system, so each training step would
+# fault its memory in again. Once it has seen one block this large freed, it keeps them for reuse.
+np.empty(31 << 20, np.uint8)
+
 HOST = (np.ndarray, np.generic, int, float)
 
 

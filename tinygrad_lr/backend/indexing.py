@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from .devices import to_host
+from .devices import arange, to_host
 from .dispatch import Array, Shape, call
-from .primitives import cast, check_range, scatter, take
+from .primitives import cast, check_range, concatenate, scatter, take
 
 ALL = slice(None)
 
@@ -58,47 +58,83 @@ def _check_mask(mask: Array, shape: Shape) -> None:
         raise IndexError(f"a mask of shape {mask.shape} cannot index axes of sizes {shape}")
 
 
+def _int64(index: Array) -> Array:
+    return index if index.dtype == np.int64 else cast(index, np.dtype(np.int64))
+
+
 def _flat_index(shape: Shape, axes: Shape, indices: Sequence[Array]) -> Array:
-    """One index into `axes` merged into a single axis."""
-    if len(axes) == 1:
+    """One index into `axes` merged into a single axis. A lone index is that already."""
+    if len(indices) == 1:
         return indices[0]
-    flat: Array = 0
+    flat = None
     for axis, index in zip(axes, indices):
         size = shape[axis]
-        index = check_range(index, -size, size, "index")
-        index = index if index.dtype == np.int64 else cast(index, np.dtype(np.int64))
-        flat = flat * size + (index + size * (index < 0))
+        index = _int64(check_range(index, -size, size, "index")) % size
+        flat = index if flat is None else flat * size + index
     return flat
 
 
-def _gathered(ndim: int, axes: Shape) -> tuple[Shape, int]:
-    """An order of axes with `axes` side by side, and where they start. As in NumPy, axes that
-    were apart go to the front."""
+def flat_places(shape: Shape, index: Array, axis: int) -> Array:
+    """The flat position of each element that `index` picks along `axis`, as in `gather`."""
+    strides = [math.prod(shape[i + 1 :]) for i in range(len(shape))]
+    starts = 0
+    for i, n in enumerate(index.shape):
+        if i != axis and n != 1:
+            starts = (
+                starts + arange(n, index).reshape((n,) + (1,) * (len(shape) - i - 1)) * strides[i]
+            )
+    return starts + (_int64(index) if strides[axis] == 1 else _int64(index) * strides[axis])
+
+
+def _order(ndim: int, axes: Shape) -> Shape | None:
+    """As in NumPy, indexed axes that lie apart go to the front. None if they lie side by side."""
     if axes[-1] - axes[0] == len(axes) - 1:
-        return tuple(range(ndim)), axes[0]
-    return axes + tuple(axis for axis in range(ndim) if axis not in axes), 0
+        return None
+    return axes + tuple(axis for axis in range(ndim) if axis not in axes)
+
+
+def _merged(x: Array, axes: Shape) -> tuple[Array, int]:
+    """`x` with `axes` merged into one axis, and which that is."""
+    if len(axes) == 1:
+        return x, axes[0]
+    order = _order(x.ndim, axes)
+    x, first = (np.transpose(x, order), 0) if order else (x, axes[0])
+    shape, last = x.shape, first + len(axes)
+    return x.reshape((*shape[:first], math.prod(shape[first:last]), *shape[last:])), first
+
+
+def _unmerged(x: Array, shape: Shape, axes: Shape) -> Array:
+    if order := _order(len(shape), axes):
+        return np.moveaxis(x.reshape(tuple(shape[axis] for axis in order)), range(len(axes)), axes)
+    return x if x.shape == shape else x.reshape(shape)
 
 
 def select(x: Array, axes: Shape, indices: Sequence[Array]) -> Array:
     """Index each of `axes` by its array. The arrays broadcast against each other."""
-    if len(axes) == 1:
-        return take(x, indices[0], axes[0])
-    index = _flat_index(x.shape, axes, indices)
-    order, first = _gathered(x.ndim, axes)
-    x, last = np.transpose(x, order), first + len(axes)
-    merged = (*x.shape[:first], math.prod(x.shape[first:last]), *x.shape[last:])
-    return take(x.reshape(merged), index, first)
+    merged, axis = _merged(x, axes)
+    return take(merged, _flat_index(x.shape, axes, indices), axis)
 
 
-def unselect(
-    values: Array, shape: Shape, axes: Shape, indices: Sequence[Array], combine: str = "add"
-) -> Array:
+def unselect(values: Array, shape: Shape, axes: Shape, indices: Sequence[Array]) -> Array:
     """The reverse of `select`: zeros of `shape`, with the values added where they came from."""
-    order, first = _gathered(len(shape), axes)
-    size = math.prod(shape[axis] for axis in axes)
-    out = scatter(values, _flat_index(shape, axes, indices), first, size, combine)
-    out = out.reshape(tuple(shape[axis] for axis in order))
-    return np.transpose(out, tuple(order.index(axis) for axis in range(len(shape))))
+    first, size = 0 if _order(len(shape), axes) else axes[0], math.prod(shape[i] for i in axes)
+    out = scatter(values, _flat_index(shape, axes, indices), first, size, "add")
+    return _unmerged(out, shape, axes)
+
+
+def replace(x: Array, values: Array, axes: Shape, indices: Sequence[Array]) -> Array:
+    """A copy of `x` with `values` where `select` would read. Of two for one place, the last wins.
+
+    It lays the values after the old elements and takes from both, so it needs no rule of its own.
+    """
+    index, (old, axis) = _flat_index(x.shape, axes, indices), _merged(x, axes)
+    before, size, after = old.shape[:axis], old.shape[axis], old.shape[axis + 1 :]
+    new = np.broadcast_to(values, before + index.shape + after).reshape(
+        (*before, index.size, *after)
+    )
+    writers = scatter(arange(index.size, x) + size, index.reshape(-1), 0, size, "maximum")
+    sources = np.maximum(writers, arange(size, x))
+    return _unmerged(take(concatenate(axis, old, new), sources, axis), x.shape, axes)
 
 
 def getitem(x: Array, key: Any) -> Array:

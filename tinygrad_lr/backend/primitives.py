@@ -14,6 +14,10 @@ import numpy as np
 from .devices import CPU, CUDA, HOST, Device, device_of, module, to_host
 from .dispatch import Array, Shape, Wrapper, primitive
 
+# erf(x) = tanh(x * P(x * x)) to a relative 3e-7, for the polynomial P with these coefficients.
+ERF_FIT = (1.4185591e-7, -5.66853368e-6, 8.76376365e-5, -6.19785338e-4, -1.91830205e-4,
+           0.102769056, 1.12837927)  # fmt: skip
+
 
 @primitive
 def cast(x: Array, dtype: Any) -> Array:
@@ -43,6 +47,14 @@ def full(like: Array, shape: Shape, value: float, dtype: Any) -> Array:
 @primitive
 def erf(x: Array) -> Array:
     """The error function."""
+    if type(x) is np.ndarray and x.dtype == np.float32 and x.size > 1024:  # SciPy's is a slow loop
+        x = np.clip(x, -4.2, 4.2)
+        squares, out = x * x, np.full_like(x, ERF_FIT[0])
+        for coefficient in ERF_FIT[1:]:
+            out *= squares
+            out += coefficient
+        out *= x
+        return np.tanh(out, out=out)
     library = "scipy.special" if isinstance(x, HOST) else "cupyx.scipy.special"
     return importlib.import_module(library).erf(x).astype(x.dtype, copy=False)
 
@@ -58,14 +70,33 @@ def keep(x: Array, mask: Array) -> Array:
 @primitive
 def reduce(x: Array, name: str, axes: Shape, keepdims: bool) -> Array:
     """The "max", "min", "prod", "any" or "all" over `axes`."""
+    if type(x) is np.ndarray and x.size > 2048 and x.shape[-1] <= 32:
+        x = np.moveaxis(np.moveaxis(x, -1, 0).copy(), 0, -1)  # NumPy pays a call for each short row
     return getattr(x, name)(axis=axes, keepdims=keepdims)
 
 
 @primitive
 def along(x: Array, name: str, axis: int) -> Array:
     """The "argmax", "argmin", "cumsum" or stable "argsort" along one axis."""
-    options = {"kind": "stable"} if name == "argsort" else {}
-    return getattr(np, name)(x, axis=axis, **options)
+    if name == "cumsum" and x.dtype.kind == "f":  # one long chain of roundings needs the width
+        return x.cumsum(axis, np.float64).astype(x.dtype, copy=False)
+    if name != "argsort":
+        return getattr(x, name)(axis)
+    if type(x) is np.ndarray and x.dtype == np.float32 and 512 < x.size < 2**32:
+        return np.moveaxis(_argsort_rows(np.moveaxis(x, axis, -1)), -1, axis)
+    return np.argsort(x, axis=axis, kind="stable")
+
+
+def _argsort_rows(x: Array) -> Array:
+    """NumPy's stable sort is slow. Its quick one will do on keys that end in their position."""
+    x = np.add(x, 0, order="C")  # which makes -0.0 equal to 0.0
+    x[np.isnan(x)] = np.nan  # and every NaN equal and last
+    bits = x.view(np.int32)
+    keys = (bits ^ ((bits >> 31) & 0x7FFFFFFF)).astype(np.int64)  # integers in the floats' order
+    keys <<= 32
+    keys |= np.arange(x.shape[-1])
+    keys.sort()
+    return keys & 0xFFFFFFFF
 
 
 @primitive
@@ -110,9 +141,10 @@ def scatter(values: Array, index: Array, axis: int, size: int, combine: str) -> 
     outer, inner = math.prod(before), math.prod(after)
     # ufunc.at is only quick on flat arrays, so work out the flat place of every value.
     places = library.asarray(check_range(index, -size, size, "index"), np.int64).reshape(-1, 1)
-    places = (places + size * (places < 0)) * inner + library.arange(inner)
     if outer != 1:
-        places = places + library.arange(outer).reshape(-1, 1, 1) * (size * inner)
+        places = places % size + library.arange(outer).reshape(-1, 1, 1) * size
+    if inner != 1:
+        places = places * inner + library.arange(inner)
     out = library.zeros(outer * size * inner, values.dtype)
     getattr(library, combine).at(out, places.ravel(), values.ravel())
     return out.reshape(*before, size, *after)
@@ -161,7 +193,10 @@ def slogdet(x: Array, part: int) -> Array:
 
 @primitive
 def cofactor(x: Array) -> Array:
-    """det(x) * inv(x).T, by the SVD, so that it also exists where x is singular."""
+    """det(x) * inv(x).T. Where x is singular it still exists, and the SVD finds it."""
+    determinant = np.linalg.det(x)[..., None, None]
+    if device_of(x) == CPU and (abs(determinant) >= np.finfo(x.dtype).tiny).all():
+        return determinant * np.linalg.inv(x).mT
     u, singular, vt = np.linalg.svd(x)
     diagonal = module(device_of(x)).eye(x.shape[-1], dtype=bool)
     others = np.prod(np.where(diagonal, 1, singular[..., None, :]), axis=-1)

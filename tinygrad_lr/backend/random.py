@@ -55,6 +55,8 @@ def sample(shape: Shape, kind: str, dtype: Any, device: str, source: Generator, 
         values = source._stream.integers(*ends, shape)
     else:
         values = getattr(source._stream, kind)(shape, np.promote_types(dtype, np.float32))
+    if kind == "random" and dtype == np.float16:
+        values = np.floor(values * 2048) / 2048  # rounding to the nearest could give 1
     values = np.asarray(values, dtype, order="C")
     return values if device == CPU else transfer(values, Device(device))
 

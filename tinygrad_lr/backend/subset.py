@@ -72,7 +72,8 @@ def swapaxes(a: Array, axis1: int, axis2: int) -> Array:
 
 @rewrites(np.moveaxis)
 def moveaxis(a: Array, source: Any, destination: Any) -> Array:
-    moved = dict(zip(*(normalize_axis_tuple(x, a.ndim) for x in (destination, source))))
+    ends = [normalize_axis_tuple(x, a.ndim) for x in (destination, source)]
+    moved = dict(zip(*ends, strict=True))
     others = (axis for axis in range(a.ndim) if axis not in moved.values())
     return transpose(a, [moved[i] if i in moved else next(others) for i in range(a.ndim)])
 
@@ -145,27 +146,29 @@ def full_like(a: Array, fill_value: float, dtype: Any = None, *, shape: Any = No
 
 @rewrites(np.take_along_axis)
 def take_along_axis(arr: Array, indices: Array, axis: int = -1) -> Array:
-    return select(arr, tuple(range(arr.ndim)), grid(arr.shape, indices, axis))
-
-
-def grid(shape: Shape, index: Array, axis: int) -> list[Array]:
-    """An index for every axis: `index` for `axis`, and each element's own position for the rest."""
-    axis = normalize_axis_index(axis, len(shape))
-    return [
-        index if i == axis else arange(n, index).reshape((n,) + (1,) * (len(shape) - i - 1))
-        for i, n in enumerate(shape)
-    ]
+    axis = normalize_axis_index(axis, arr.ndim)
+    own = [arange(n, arr).reshape((n,) + (1,) * i) for i, n in enumerate(arr.shape[::-1])][::-1]
+    return select(arr, tuple(range(arr.ndim)), [*own[:axis], indices, *own[axis + 1 :]])
 
 
 def _above_diagonal(m: Array) -> Array:
+    if m.ndim < 2:
+        raise ValueError(f"tril and triu take matrices, not shape {m.shape}")
     return arange(m.shape[-1], m) - arange(m.shape[-2], m)[:, None]
 
 
 @rewrites(np.diagonal)
 def diagonal(a: Array, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
-    a = moveaxis(a, (axis1, axis2), (-2, -1))[..., max(-offset, 0) :, max(offset, 0) :]
-    steps = arange(min(a.shape[-2:]), a)
-    return select(a, (a.ndim - 2, a.ndim - 1), (steps, steps))
+    a = moveaxis(a, (axis1, axis2), (-2, -1))
+    flat = reshape(a, (*a.shape[:-2], math.prod(a.shape[-2:])))
+    return flat[..., diagonal_slice(a.shape[-2], a.shape[-1], offset)]
+
+
+def diagonal_slice(rows: int, columns: int, offset: int) -> slice:
+    """Where a diagonal lies in a flattened matrix."""
+    row, column = max(-offset, 0), max(offset, 0)
+    start, length = row * columns + column, max(min(rows - row, columns - column), 0)
+    return slice(start, start + length * (columns + 1), columns + 1)
 
 
 @rewrites(np.clip)

@@ -18,6 +18,8 @@ def total(x: Array, axes: Shape, keepdims: bool) -> Array:
     """The sum over `axes`, which are sorted and not negative."""
     if not isinstance(x, np.ndarray):
         return x.sum(axis=axes, keepdims=keepdims)
+    if x.dtype.char == "e":
+        return total(x.astype(np.float32), axes, keepdims).astype(x.dtype)
     if x.size <= 4 * BLOCK or x.dtype.char not in "fd":
         return np.add.reduce(x, axes, keepdims=keepdims)  # type: ignore[call-overload]
     # Visit the axes in the order they have in memory, so that a transposed array is no harder.

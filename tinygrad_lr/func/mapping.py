@@ -11,7 +11,7 @@ import numpy as np
 from ..backend import Array, Shape, context
 from ..core.op import op, registry
 from ..core.tensor import Tensor
-from ..ops.views import pin
+from ..ops.views import lineage, pin
 from .batched import Batched
 from .trees import leaves, tree_map
 
@@ -118,12 +118,20 @@ def vmap(
         batch = Batch(sizes.pop())
 
         def enter(x: Any, dim: int | None) -> Any:
-            return x if dim is None else _shared(batch.enter, x.movedim(dim, 0) if dim else x)
+            if dim is None:
+                return x
+            inside = _shared(batch.enter, x.movedim(dim, 0) if dim else x)
+            inside._alias.recorded = False  # the graph outside would not hear of a write
+            return inside
 
         def leave(x: Any, dim: int | None) -> Any:
             if not isinstance(x, Tensor) or (dim is None and batch.is_in(x)):
                 raise ValueError(f"vmap cannot return {x!r} with out_dims={dim}")
-            return x if dim is None else _shared(batch.leave, x).movedim(0, dim)
+            if dim is None:
+                return x
+            is_argument = not lineage(x)[-1]._alias.recorded
+            outside = _shared(batch.leave, x.clone() if is_argument else x)
+            return outside.movedim(0, dim) if dim else outside
 
         with _running(batch, randomness):
             return tree_map(leave, func(*tree_map(enter, args, in_dims), **kwargs), out_dims)

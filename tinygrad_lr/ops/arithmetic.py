@@ -115,6 +115,7 @@ def _power(base: Array, exponent: Array) -> Array:
 
 @pow.derivative("input")
 def _(grad: Array, input: Array, exponent: Array) -> Array:
+    """grad * exponent * input ** (exponent - 1)"""
     # x**0 is flat, but at x = 0 the formula would give 0 * 0**-1, which is NaN.
     flat = exponent == 0 if isinstance(exponent, (int, float)) else (exponent == 0) & (input == 0)
     return grad * exponent * _power(input, exponent - 1 + flat)
@@ -122,13 +123,23 @@ def _(grad: Array, input: Array, exponent: Array) -> Array:
 
 @pow.derivative("exponent")
 def _(grad: Array, input: Array, out: Array) -> Array:
-    return grad * out * np.log(input + (input == 0))  # 0**p is flat too
+    """grad * out * log(input)"""
+    log = np.log(input + (input == 0))  # 0**p is flat too
+    return grad * out * (log if hasattr(input, "dtype") else float(log))
 
 
 @op(integers=True, domain={"other": POSITIVE})
 def remainder(input: Array, other: Array) -> Array:
     """input % other, with the sign of `other`."""
-    return input % other
+    return input % _divisor(input, other)
+
+
+def _divisor(input: Array, other: Array) -> Array:
+    """Integers have no inf or NaN, so NumPy would answer a division by zero with 0."""
+    if np.result_type(*[getattr(x, "dtype", x) for x in (input, other)]).kind != "f":
+        size = np.abs(other) if hasattr(other, "dtype") else np.array(abs(other))
+        backend.check_range(size, 1, 2**63, "the size of an integer divisor")
+    return other
 
 
 @remainder.derivative("input")
@@ -144,7 +155,7 @@ def _(grad: Array, input: Array, other: Array) -> Array:
 @op(integers=True, domain={"other": POSITIVE})
 def floor_divide(input: Array, other: Array) -> Array:
     """input // other"""
-    return input // other
+    return input // _divisor(input, other)
 
 
 @floor_divide.derivative("input")
@@ -163,18 +174,3 @@ def clone(input: Array) -> Array:
 @clone.derivative("input")
 def _(grad: Array) -> Array:
     return grad
-
-
-def lerp(input: Tensor, end: Tensor, weight: Operand) -> Tensor:
-    """input + weight * (end - input)"""
-    return input + weight * (end - input)
-
-
-def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: float = 1) -> Tensor:
-    """input + value * tensor1 * tensor2"""
-    return add(input, tensor1 * tensor2, alpha=value)
-
-
-def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: float = 1) -> Tensor:
-    """input + value * tensor1 / tensor2"""
-    return add(input, tensor1 / tensor2, alpha=value)

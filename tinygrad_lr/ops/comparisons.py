@@ -82,6 +82,12 @@ def logical_or(input: Array, other: Array) -> Array:
 
 
 @op
+def logical_xor(input: Array, other: Array) -> Array:
+    """Where just one is nonzero."""
+    return np.logical_xor(input, other)
+
+
+@op
 def logical_not(input: Array) -> Array:
     """Where input is zero."""
     return np.logical_not(input)

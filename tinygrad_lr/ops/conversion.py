@@ -1,7 +1,6 @@
 """Tensors into other dtypes, onto other devices, and out to Python and NumPy."""
 
 import math
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -42,6 +41,7 @@ def to(
     device: str | None = None,
     dtype: Any = None,
     non_blocking: bool = False,
+    copy: bool = False,
 ) -> Tensor:
     """This tensor on a device, in a dtype, or with both as in another tensor."""
     for target in targets:
@@ -57,17 +57,14 @@ def to(
     if device is not None and device != self.device and backend.Device(device) != self.device:
         backend.module(backend.Device(device))  # raises if it is not there
         self = apply(_transfer, (self, self.device, backend.Device(device)))
-    return self
+    return self.clone() if copy else self
 
 
 def size(self: Tensor, dim: int | None = None) -> Any:
     """The shape, or the size of one axis."""
+    if dim is not None and not self.ndim:
+        raise IndexError(f"a 0-d tensor has no dim {dim}")
     return self.shape if dim is None else self.shape[one_axis(dim, self.ndim)]
-
-
-def dim(self: Tensor) -> int:
-    """The number of axes."""
-    return self.ndim
 
 
 def numel(input: Tensor) -> int:
@@ -128,10 +125,6 @@ def length(self: Tensor) -> int:
     if not self.shape:
         raise TypeError("a 0-d tensor has no length and no rows: use item() for its value")
     return self.shape[0]
-
-
-def rows(self: Tensor) -> Iterator[Tensor]:
-    return (self[i] for i in range(length(self)))
 
 
 def formatted(self: Tensor, spec: str) -> str:

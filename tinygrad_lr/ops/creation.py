@@ -2,6 +2,7 @@
 
 import operator
 import warnings
+from collections.abc import Callable
 from typing import Any, TypedDict, Unpack
 
 import numpy as np
@@ -164,14 +165,14 @@ def ones_like(input: Tensor, **options: Unpack[Options]) -> Tensor:
     return full_like(input, 1, **options)
 
 
-def new_zeros(self: Tensor, *size: Any, **options: Unpack[Options]) -> Tensor:
-    """`zeros` with this tensor's dtype and device."""
-    return zeros(*size, **like(self, options))
+def beside(constructor: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """A constructor as a method: `x.new_zeros(3)` is `zeros(3)` with the dtype and device of x."""
 
+    def method(self: Tensor, *args: Any, **options: Unpack[Options]) -> Tensor:
+        return constructor(*args, **like(self, options))
 
-def new_ones(self: Tensor, *size: Any, **options: Unpack[Options]) -> Tensor:
-    """`ones` with this tensor's dtype and device."""
-    return ones(*size, **like(self, options))
+    method.__doc__ = f"`{constructor.__name__}` with this tensor's dtype and device."
+    return method
 
 
 def _from_values(values: Any, options: Options) -> Tensor:
@@ -182,9 +183,10 @@ def _from_values(values: Any, options: Options) -> Tensor:
 def arange(start: Any = 0, end: Any = None, step: Any = 1, **options: Unpack[Options]) -> Tensor:
     """start, start + step, ... up to but not including `end`. One argument is the end."""
     ends = [0, start, step] if end is None else [start, end, step]
-    return _from_values(
-        np.arange(*[x.item() if isinstance(x, Tensor) else x for x in ends]), options
-    )
+    start, end, step = (x.item() if isinstance(x, Tensor) else x for x in ends)
+    if step == 0 or (end - start) * step < 0:
+        raise ValueError(f"arange cannot get from {start} to {end} in steps of {step}")
+    return _from_values(np.arange(start, end, step), options)
 
 
 def linspace(start: float, end: float, steps: int, **options: Unpack[Options]) -> Tensor:
@@ -192,18 +194,16 @@ def linspace(start: float, end: float, steps: int, **options: Unpack[Options]) -
     return _from_values(np.linspace(float(start), float(end), steps), options)
 
 
+def logspace(
+    start: float, end: float, steps: int, base: float = 10, **options: Unpack[Options]
+) -> Tensor:
+    """base ** linspace(start, end, steps)"""
+    return _from_values(np.logspace(float(start), float(end), steps, base=base), options)
+
+
 def eye(n: int, m: int | None = None, **options: Unpack[Options]) -> Tensor:
     """The identity matrix."""
     return _from_values(np.eye(n, m), options)
-
-
-def meshgrid(*tensors: Tensor, indexing: str = "ij") -> tuple[Tensor, ...]:
-    """Each vector repeated over the grid that they span. "xy" swaps the first two axes."""
-    if indexing not in ("ij", "xy"):
-        raise ValueError(f"indexing must be 'ij' or 'xy', not {indexing!r}")
-    shape = [x.numel() for x in tensors]
-    grids = [x.reshape(-1, *[1] * len(shape[i + 1 :])).expand(shape) for i, x in enumerate(tensors)]
-    return tuple(x.transpose(0, 1) if indexing == "xy" and x.ndim > 1 else x for x in grids)
 
 
 class TypedTensor:

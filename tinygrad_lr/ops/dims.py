@@ -21,6 +21,8 @@ def axes_of(dim: Dims, ndim: int) -> Shape:
     """`dim` as sorted axes. None stands for all of them."""
     if dim is None:
         return tuple(range(ndim))
+    if type(dim) is int and -ndim <= dim < ndim:
+        return (dim % ndim,)
     axes = sorted(one_axis(d, ndim) for d in (dim if isinstance(dim, Sequence) else [dim]))
     if len(set(axes)) < len(axes):
         raise ValueError(f"dim {dim} names an axis twice")

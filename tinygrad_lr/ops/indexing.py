@@ -1,13 +1,12 @@
 """Reading elements by position, and making copies with some elements replaced."""
 
-import math
 import operator
 from typing import Any
 
 import numpy as np
 
 from .. import backend
-from ..backend import Array, Shape, Wrapper, subset
+from ..backend import Array, Shape, Wrapper
 from ..core.op import apply, op
 from ..core.tensor import Tensor, wrap
 from .creation import tensor
@@ -94,6 +93,8 @@ def getitem(self: Tensor, key: Any) -> Tensor:
     """`x[key]`: a view for integers and slices, and a copy for tensors, lists and masks."""
     if type(key) is int and self.ndim:
         return make_view(_slice, self, (key, ...))
+    if type(key) is Tensor and key.dtype == np.int64 and key.ndim and self.ndim:  # x[rows]
+        return apply(_index, (self, (0,), _as_index(key, self)))
     basic, arrays = parse(key, self)
     if not arrays or any(item != slice(None) for item in basic[:-1]):
         self = make_view(_slice, self, basic)
@@ -106,38 +107,38 @@ def getitem(self: Tensor, key: Any) -> Tensor:
 
 def replaced(input: Tensor, value: Tensor, axes: Shape, *indices: Tensor) -> Tensor:
     """`input` with `value` at the indexed places. Of two writes to one place, the last wins."""
-    arrays = [index._array for index in indices]
-    shape = backend.select(input._array, axes, arrays).shape
-    if math.prod(shape) == 0:
-        return input.clone()
-    numbers = backend.arange(math.prod(shape), input).reshape(shape) + 1
-    writer = wrap(backend.unselect(numbers, input.shape, axes, arrays, "maximum"))  # 0 for none
-    return value.expand(shape).reshape(-1)[writer - 1].where(writer > 0, input)
+    return backend.replace(input, value, axes, [index._array for index in indices])
 
 
-def _grid(name: str, input: Tensor, dim: int, index: Tensor) -> tuple[Any, ...]:
-    """The axes and index tensors that pick `index` along `dim`, for gather and scatter."""
+def _places(name: str, input: Tensor, dim: int, index: Tensor) -> tuple[Shape, Tensor]:
+    """Every axis, and one flat index into them that picks `index` along `dim`."""
     axis = one_axis(dim, input.ndim)
-    if index.dtype.kind != "i":
-        raise TypeError(f"{name} needs an index of integers, not {index.dtype}: use .long()")
     too_long = any(n > m and i != axis for i, (n, m) in enumerate(zip(index.shape, input.shape)))
     if index.ndim != input.ndim or too_long:
         raise IndexError(f"{name}: an index of shape {index.shape} does not fit {input.shape}")
-    checked = backend.check_range(index._array, 0, input.shape[axis], f"{name} index")
-    return tuple(range(input.ndim)), *map(wrap, subset.grid(index.shape, checked, axis))
+    places = backend.flat_places(input.shape, _checked(name, index, input.size(axis)), axis)
+    return tuple(range(input.ndim)), wrap(places)
+
+
+def _checked(name: str, index: Tensor, size: int) -> Array:
+    if index.dtype.kind != "i":
+        raise TypeError(f"{name} needs an index of integers, not {index.dtype}: use .long()")
+    return backend.check_range(index._array, 0, size, f"{name} index")
 
 
 def gather(input: Tensor, dim: int, index: Tensor) -> Tensor:
     """out[i][j] = input[i][index[i][j]] for dim 1, and likewise for the others."""
-    return apply(_index, (input, *_grid("gather", input, dim, index)))
+    return apply(_index, (input, *_places("gather", input, dim, index)))
 
 
 def _source(input: Tensor, index: Tensor, src: Tensor | float) -> Tensor:
     if not isinstance(src, Tensor):
-        return tensor(src, dtype=input.dtype, device=input.device)
+        return tensor(src, dtype=input.dtype, device=input.device).expand(index.shape)
     if src.ndim != index.ndim or any(n > m for n, m in zip(index.shape, src.shape)):
         raise IndexError(f"scatter: an index of shape {index.shape} does not fit src {src.shape}")
-    return src[tuple(map(slice, index.shape))].to(input.dtype)
+    return (src if src.shape == index.shape else src[tuple(map(slice, index.shape))]).to(
+        input.dtype
+    )
 
 
 def scatter(
@@ -145,53 +146,29 @@ def scatter(
 ) -> Tensor:
     """A copy with out[i][index[i][j]] = src[i][j] for dim 1, and likewise for the others."""
     source = _source(input, index, value if src is None else src)
-    return replaced(input, source, *_grid("scatter", input, dim, index))
+    return replaced(input, source, *_places("scatter", input, dim, index))
 
 
 def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
     """`scatter` that adds to what is there."""
-    places = _grid("scatter_add", input, dim, index)
+    places = _places("scatter_add", input, dim, index)
     return input + apply(_add_at, (_source(input, index, src), input.shape, *places))
+
+
+def _slices(name: str, input: Tensor, dim: int, index: Tensor) -> tuple[Shape, Tensor]:
+    if index.ndim > 1:
+        raise IndexError(f"{name} takes a vector as its index, not shape {index.shape}")
+    return (one_axis(dim, input.ndim),), wrap(_checked(name, index, input.size(dim)).reshape(-1))
 
 
 def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
     """The slices along `dim` that `index` lists."""
-    axis = one_axis(dim, input.ndim)
-    checked = backend.check_range(index._array, 0, input.shape[axis], "index")
-    return apply(_index, (input, (axis,), wrap(checked.reshape(-1))))
+    return apply(_index, (input, *_slices("index_select", input, dim, index)))
 
 
-def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
-    """A view of the diagonal of two axes, as the last axis."""
-    corner = input.movedim((dim1, dim2), (-2, -1))[..., max(-offset, 0) :, max(offset, 0) :]
-    steps = wrap(backend.arange(min(corner.shape[-2:]), input))
-    axes = (input.ndim - 2, input.ndim - 1)
-    return make_view(_index, corner, axes, steps, steps, even_if_copied=True)
-
-
-def diag(input: Tensor, diagonal: int = 0) -> Tensor:
-    """A matrix's diagonal as a vector, or a vector as a diagonal matrix."""
-    if input.ndim == 2:
-        return subset.diagonal(input, diagonal)
-    if input.ndim != 1:
-        raise ValueError(f"diag takes a vector or a matrix, not shape {input.shape}")
-    steps, size = wrap(backend.arange(len(input), input)), len(input) + abs(diagonal)
-    rows, columns = steps + max(-diagonal, 0), steps + max(diagonal, 0)
-    return apply(_add_at, (input, (size, size), (0, 1), rows, columns))
-
-
-def trace(input: Tensor) -> Tensor:
-    """The sum of a matrix's diagonal."""
-    if input.ndim != 2:
-        raise ValueError(f"trace takes a matrix, not shape {input.shape}")
-    return diag(input).sum()
-
-
-def tril(input: Tensor, diagonal: int = 0) -> Tensor:
-    """With zeros above the diagonal."""
-    return np.tril(input, diagonal)  # type: ignore[return-value]
-
-
-def triu(input: Tensor, diagonal: int = 0) -> Tensor:
-    """With zeros below the diagonal."""
-    return np.triu(input, diagonal)  # type: ignore[return-value]
+def index_add(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
+    """A copy with the slices of `source` added to those along `dim` that `index` lists."""
+    (axis,), listed = _slices("index_add", input, dim, index)
+    if source.shape != (*input.shape[:axis], len(listed), *input.shape[axis + 1 :]):
+        raise IndexError(f"index_add: {source.shape} is not {len(listed)} slices of {input.shape}")
+    return input + apply(_add_at, (source, input.shape, (axis,), listed))

@@ -67,6 +67,8 @@ def mv(input: Tensor, vec: Tensor) -> Tensor:
 
 def bmm(input: Tensor, mat2: Tensor) -> Tensor:
     """The products of two batches of matrices."""
+    if input.shape[:1] != mat2.shape[:1]:
+        raise ValueError(f"bmm needs equal batches, not {input.shape} and {mat2.shape}: use @")
     return matmul(*_with_ranks("bmm", (3, 3), input, mat2))
 
 

@@ -1,7 +1,7 @@
 """Hangs the operations on Tensor, so that `tl.exp(x)` is also `x.exp()` and `a + b` works."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -12,10 +12,12 @@ from ..core.tensor import Tensor
 from . import (
     arithmetic,
     comparisons,
+    composites,
     conversion,
     creation,
     indexing,
     linalg,
+    matrices,
     numpy_calls,
     ordering,
     piecewise,
@@ -32,29 +34,51 @@ OPERANDS = (Tensor, float, int, np.ndarray, np.generic)
 
 # The functions of each file whose first argument is a tensor.
 FUNCTIONS = {
-    arithmetic: "add sub mul div neg pow remainder floor_divide clone lerp addcmul addcdiv",
+    arithmetic: "add sub mul div neg pow remainder floor_divide clone",
     smooth: "square sqrt rsqrt reciprocal exp expm1 log log1p log2 log10 sin cos tan asin acos "
     "atan sinh cosh tanh sigmoid erf atan2 logaddexp",
     piecewise: "abs relu maximum minimum clamp masked_fill sign floor ceil round",
-    comparisons: "eq ne lt le gt ge logical_and logical_or logical_not isnan isinf isfinite "
-    "isclose allclose equal",
+    comparisons: "eq ne lt le gt ge logical_and logical_or logical_xor logical_not isnan isinf "
+    "isfinite isclose allclose equal",
     reductions: "sum mean prod amax amin norm var std softmax log_softmax logsumexp cumsum any all",
-    ordering: "argmax argmin argsort max min sort topk nonzero",
-    shapes: "reshape view view_as flatten squeeze unsqueeze permute transpose t movedim expand "
-    "expand_as repeat repeat_interleave split chunk unbind flip roll contiguous is_contiguous",
-    indexing: "gather scatter scatter_add index_select diagonal diag trace tril triu",
+    ordering: "argmax argmin argsort max min sort topk median nonzero unique bincount",
+    shapes: "reshape view flatten squeeze unsqueeze permute transpose t movedim expand repeat "
+    "repeat_interleave narrow split chunk unbind flip roll contiguous is_contiguous",
+    indexing: "gather scatter scatter_add index_select index_add",
+    matrices: "diagonal diag diag_embed trace tril triu",
     linalg: "matmul mm mv bmm dot outer det slogdet",
+    composites: "lerp addcmul addcdiv clamp_min clamp_max nan_to_num masked_select count_nonzero "
+    "cumprod diff unflatten",
     views: "detach",
-    writes: "copy_ fill_ zero_ detach_",
-    creation: "new_zeros new_ones",
-    random: "bernoulli multinomial uniform_ normal_",
-    conversion: "to size dim numel is_floating_point item tolist numpy",
+    writes: "copy_ fill_ fill_diagonal_ zero_ detach_",
+    random: "bernoulli multinomial uniform_ normal_ bernoulli_",
+    conversion: "to size numel is_floating_point item tolist numpy",
+}
+SYNONYMS = {
+    "clip": "clamp",
+    "ravel": "flatten",
+    "swapaxes": "transpose",
+    "broadcast_to": "expand",
+    "nelement": "numel",
+    "type_as": "to",
+    "to_numpy": "numpy",  # the name that matplotlib looks for
+    "__abs__": "abs",
+    "__matmul__": "matmul",
 }
 IN_PLACE = (
     "add sub mul div pow neg remainder floor_divide lerp addcmul addcdiv sqrt exp log tanh sigmoid "
-    "abs relu clamp masked_fill floor round sign scatter scatter_add tril triu"
+    "abs relu clamp clamp_min clamp_max masked_fill floor round sign scatter scatter_add index_add "
+    "tril triu"
 )
-DTYPES = {"float": "f4", "double": "f8", "half": "f2", "long": "i8", "int": "i4", "bool": "?"}
+DTYPES = {
+    "float": "f",
+    "double": "d",
+    "half": "e",
+    "long": "i8",
+    "int": "i4",
+    "byte": "B",
+    "bool": "?",
+}
 OPERATORS: dict[str, Any] = {
     "add": arithmetic._add,
     "sub": arithmetic._sub,
@@ -96,6 +120,19 @@ def _converter(target: Any) -> Method:
     return method
 
 
+def _shaped_as(function: Method) -> Method:
+    def method(self: Tensor, other: Tensor) -> Tensor:
+        return function(self, other.shape)
+
+    method.__doc__ = f"`{function.__name__}` to the shape of `other`."
+    return method
+
+
+def _rows(self: Tensor) -> Iterator[Tensor]:
+    lazily = (self[i] for i in range(len(self)))
+    return iter(self.unbind()) if self.requires_grad else lazily
+
+
 def _where(self: Tensor, condition: Tensor, other: Tensor | float) -> Tensor:
     """This tensor where the condition holds, and `other` elsewhere."""
     return piecewise.where(condition, self, other)
@@ -109,6 +146,10 @@ def _table() -> dict[str, Any]:
             table[name] = _method(function) if isinstance(function, Op) else function
     table |= {f"{name}_": writes.in_place(table[name], f"{name}_") for name in IN_PLACE.split()}
     table |= {f"{name}_": writes.reshaping(table[name]) for name in ("squeeze", "unsqueeze", "t")}
+    table |= {f"{name}_as": _shaped_as(table[name]) for name in ("view", "reshape", "expand")}
+    for name in ("zeros", "ones", "full", "tensor"):
+        table[f"new_{name}"] = creation.beside(getattr(creation, name))
+    table |= {name: table[meaning] for name, meaning in SYNONYMS.items()}
     table |= {name: _converter(np.dtype(code)) for name, code in DTYPES.items()}
     table |= {name: _converter(name) for name in ("cpu", "cuda")}
     for name, op in OPERATORS.items():
@@ -119,11 +160,9 @@ def _table() -> dict[str, Any]:
     return table | {
         "backward": backward,
         "where": _where,
-        "clip": table["clamp"],
         "inverse": _method(linalg.inv),
-        "nelement": conversion.numel,
-        "type": conversion.to,
-        "type_as": conversion.to,
+        "type": lambda self, dtype: conversion.to(self, dtype),
+        "dim": lambda self: self.ndim,
         "data": property(views.detach, views.set_data),
         "T": property(lambda self: shapes.permute(self, *range(self.ndim)[::-1])),
         "mT": property(lambda self: shapes.transpose(self, -2, -1)),
@@ -134,13 +173,11 @@ def _table() -> dict[str, Any]:
         "__init__": creation.initialise,
         "__neg__": lambda self: apply(arithmetic.neg, (self,)),
         "__pos__": lambda self: self,
-        "__abs__": table["abs"],
         "__invert__": _method(comparisons.bitwise_not),
-        "__matmul__": linalg.matmul,
         "__getitem__": indexing.getitem,
         "__setitem__": writes.setitem,
         "__len__": conversion.length,
-        "__iter__": conversion.rows,
+        "__iter__": _rows,
         "__contains__": lambda self, value: bool((self == value).any()),
         "__bool__": lambda self: bool(self.item()),
         "__int__": lambda self: int(self.item()),

@@ -121,6 +121,8 @@ def foreign(self: Tensor, function: Callable[..., Any], args: Any, kwargs: Any) 
             return value.numpy()
         return value
 
+    if function.__name__ == "at":  # which would write even to a read-only array
+        raise TypeError("ufunc.at cannot write to a tensor: use index_add_ or scatter_add_")
     return function(*unwrapped(args), **{name: unwrapped(v) for name, v in kwargs.items()})
 
 

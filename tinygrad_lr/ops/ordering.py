@@ -1,15 +1,15 @@
-"""Largest, smallest and sorted. Each finds positions, then gathers, so gather's rule serves all."""
+"""Largest, smallest and sorted. Each finds positions, then indexes, so one rule serves all."""
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..backend import Array, subset, to_host
-from ..core.op import op
+from ..backend import Array, flat_places, subset, to_host
+from ..core.op import apply, op
 from ..core.tensor import Tensor, wrap
 from .creation import tensor
 from .dims import numpy_names, one_axis
-from .indexing import gather
+from .indexing import _index
 from .piecewise import maximum, minimum
 from .reductions import amax, amin
 
@@ -21,70 +21,118 @@ class Found(NamedTuple):
     indices: Tensor
 
 
-@op
+@op(expects="there is no element to pick")
 def _position(input: Array, name: str, dim: int | None, keepdim: bool) -> Array:
     return subset.along(name, input, dim, keepdims=keepdim)
+
+
+def _axis(input: Tensor, dim: int | None) -> int | None:
+    axis = None if dim is None else one_axis(dim, input.ndim)
+    return axis if input.ndim else None
 
 
 @numpy_names
 def argmax(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
     """The position of the first largest element along `dim`, or in the flattened tensor."""
-    return _position(input, "argmax", dim, keepdim)
+    return apply(_position, (input, "argmax", _axis(input, dim), keepdim))
 
 
 @numpy_names
 def argmin(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
     """The position of the first smallest element along `dim`, or in the flattened tensor."""
-    return _position(input, "argmin", dim, keepdim)
+    return apply(_position, (input, "argmin", _axis(input, dim), keepdim))
 
 
 @numpy_names
 def argsort(input: Tensor, dim: int = -1, descending: bool = False, stable: bool = True) -> Tensor:
     """The positions that would sort `dim`. Equal elements always keep their order."""
-    if descending:
-        backwards = _position(wrap(np.flip(input._array, dim)), "argsort", dim, False)
-        return input.shape[dim] - 1 - wrap(np.flip(backwards._array, dim))
-    return _position(input, "argsort", dim, False)
+    if (axis := _axis(input, dim)) is None:
+        return argmax(input)
+    if not descending:
+        return apply(_position, (input, "argsort", axis, False))
+    backwards = subset.along("argsort", np.flip(input._array, axis), axis)
+    return wrap(input.shape[axis] - 1 - np.flip(backwards, axis))
 
 
-def _found(input: Tensor, dim: int, indices: Tensor, keepdim: bool) -> Found:
-    values = gather(input, dim, indices)
-    return Found(values, indices) if keepdim else Found(values.squeeze(dim), indices.squeeze(dim))
+def _found(input: Tensor, dim: int, indices: Tensor) -> Found:
+    """The elements at `indices` along `dim`. The indices may lack that axis."""
+    if (axis := _axis(input, dim)) is None:
+        return Found(input.clone(), indices)
+    index, shape = indices._array, indices.shape
+    index = index if index.ndim == input.ndim else index.reshape((*shape[:axis], 1, *shape[axis:]))
+    places = wrap(flat_places(input.shape, index, axis).reshape(shape))
+    return Found(apply(_index, (input, tuple(range(input.ndim)), places)), indices)
 
 
 @numpy_names
-def max(input: Tensor, dim: int | Tensor | None = None, keepdim: bool = False) -> Any:
+def max(input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Any = None) -> Any:
     """The largest element; with `dim`, (values, indices); with a second tensor, `maximum`."""
-    if dim is None or isinstance(dim, Tensor):
-        return amax(input) if dim is None else maximum(input, dim)
-    return _found(input, dim, argmax(input, one_axis(dim, input.ndim), True), keepdim)
+    if other is not None or isinstance(dim, Tensor):
+        return maximum(input, dim if other is None else other)
+    return (
+        amax(input, None, keepdim)
+        if dim is None
+        else _found(input, dim, argmax(input, dim, keepdim))
+    )
 
 
 @numpy_names
-def min(input: Tensor, dim: int | Tensor | None = None, keepdim: bool = False) -> Any:
+def min(input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Any = None) -> Any:
     """The smallest element; with `dim`, (values, indices); with a second tensor, `minimum`."""
-    if dim is None or isinstance(dim, Tensor):
-        return amin(input) if dim is None else minimum(input, dim)
-    return _found(input, dim, argmin(input, one_axis(dim, input.ndim), True), keepdim)
+    if other is not None or isinstance(dim, Tensor):
+        return minimum(input, dim if other is None else other)
+    return (
+        amin(input, None, keepdim)
+        if dim is None
+        else _found(input, dim, argmin(input, dim, keepdim))
+    )
 
 
 @numpy_names
 def sort(input: Tensor, dim: int = -1, descending: bool = False, stable: bool = True) -> Found:
     """The elements in order along `dim`, and where they were."""
-    return _found(input, dim, argsort(input, dim, descending), True)
+    return _found(input, dim, argsort(input, dim, descending))
 
 
 @numpy_names
 def topk(input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> Found:
     """The `k` largest elements along `dim`, in order, and where they were."""
-    axis = one_axis(dim, input.ndim)
-    if not 0 <= k <= input.shape[axis]:
-        raise ValueError(f"topk cannot take {k} of the {input.shape[axis]} elements on dim {dim}")
-    first = (slice(None),) * axis + (slice(k),)
-    return _found(input, axis, wrap(argsort(input, axis, largest)._array[first]), True)
+    if not 0 <= k <= input.size(dim):
+        raise ValueError(f"topk cannot take {k} of the {input.size(dim)} elements on dim {dim}")
+    return _found(input, dim, argsort(input, dim, largest).narrow(dim, 0, k).clone())
+
+
+@numpy_names
+def median(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
+    """The middle element, or the lower of two; with `dim`, (values, indices). A NaN wins."""
+    if dim is None:
+        return median(input.flatten(), 0).values
+    middle = argsort(input, dim).narrow(dim, (input.size(dim) - 1) // 2, 1)
+    index = argmax(input, dim, True).where(input.isnan().any(dim, True), middle)
+    return _found(input, dim, index if keepdim else index.squeeze(dim))
+
+
+# The size of these results depends on the values, so they are worked out on the host.
 
 
 def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
     """The position of each nonzero element: one row each, or one tensor for each axis."""
     positions = tensor(np.argwhere(to_host(input)), device=input.device)
     return positions.unbind(1) if as_tuple else positions
+
+
+def unique(
+    input: Tensor, sorted: bool = True, return_inverse: bool = False, return_counts: bool = False
+) -> Any:
+    """The distinct elements in order, and if asked, which each input is and how many there are."""
+    found = np.unique(input.numpy(), False, True, True, equal_nan=False)
+    wanted = (True, return_inverse, return_counts)
+    parts = tuple(tensor(part, device=input.device) for part, yes in zip(found, wanted) if yes)
+    return parts if len(parts) > 1 else parts[0]
+
+
+def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Tensor:
+    """How often each of 0, 1, 2 ... occurs, or the sum of its weights."""
+    size = int(input.numpy().max(initial=minlength - 1)) + 1
+    weights = input.new_ones(input.shape, dtype=np.int64) if weights is None else weights
+    return weights.new_zeros(size).index_add(0, input, weights)

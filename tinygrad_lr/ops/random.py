@@ -7,7 +7,7 @@ import numpy as np
 from .. import backend
 from ..backend import Generator, Shape
 from ..core.tensor import Tensor, wrap
-from .creation import Options, get_default_dtype, like, settings, shape_of, tensor
+from .creation import Options, get_default_dtype, like, settings, shape_of, tensor, zeros
 
 Source = Generator | None
 
@@ -80,6 +80,8 @@ def normal(
     **options: Unpack[Options],
 ) -> Tensor:
     """Normal, with this mean and standard deviation: numbers and a `size`, or tensors."""
+    if not isinstance(std, Tensor) and std < 0:
+        raise ValueError(f"normal needs a std of at least 0, not {std}")
     tensors = [x for x in (mean, std) if isinstance(x, Tensor)]
     shape = np.broadcast_shapes(*[x.shape for x in tensors]) if size is None else size
     options = like(tensors[0], options) if tensors else options
@@ -90,6 +92,8 @@ def normal(
 
 def bernoulli(input: Tensor, *, generator: Source = None) -> Tensor:
     """1 with the probability that each element gives, and otherwise 0."""
+    impossible = ~((input >= 0) & (input <= 1))
+    backend.check_range(impossible.sum()._array, 0, 1, "the count of probabilities outside 0 to 1,")
     return (rand(input.shape, generator=generator, **like(input, {})) < input).to(input.dtype)
 
 
@@ -100,8 +104,9 @@ def multinomial(
     weights = np.atleast_2d(backend.to_host(input)).astype(np.float64)
     if input.ndim not in (1, 2) or not (np.isfinite(weights) & (weights >= 0)).all():
         raise ValueError("multinomial takes one or more rows of finite weights, none negative")
-    if (np.count_nonzero(weights, axis=1) < (1 if replacement else num_samples)).any():
-        raise ValueError(f"a row has too few positive weights to draw {num_samples} from")
+    fewest = np.count_nonzero(weights, axis=1).min(initial=weights.shape[1])
+    if num_samples < 1 or fewest < (1 if replacement else num_samples):
+        raise ValueError(f"cannot draw {num_samples} from a row with {fewest} positive weights")
     count = num_samples if replacement else weights.shape[1]
     uniform = rand(len(weights), count, generator=generator, dtype=np.float64, device="cpu").numpy()
     if replacement:
@@ -121,3 +126,8 @@ def uniform_(self: Tensor, a: float = 0, b: float = 1, *, generator: Source = No
 def normal_(self: Tensor, mean: float = 0, std: float = 1, *, generator: Source = None) -> Tensor:
     """Overwrite with normal values."""
     return self.copy_(normal(mean, std, self.shape, generator=generator, **like(self, {})))
+
+
+def bernoulli_(self: Tensor, p: Any = 0.5, *, generator: Source = None) -> Tensor:
+    """Overwrite with 1 at probability `p`, and otherwise 0."""
+    return self.copy_(bernoulli(zeros(self.shape, device=self.device) + p, generator=generator))

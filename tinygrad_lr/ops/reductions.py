@@ -1,12 +1,14 @@
 """Ops that combine the elements along some axes."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from ..backend import Array, Shape, cast, keep, total
-from ..core.op import apply, op
+from ..backend.primitives import along, reduce
+from ..core.op import Op, apply, op
 from ..core.tensor import Tensor, wrap
 from .dims import Dims, axes_of, numpy_names, one_axis
 
@@ -18,6 +20,11 @@ def _restored(x: Array, shape: Shape, axes: Shape) -> Array:
 
 def _count(shape: Shape, axes: Shape) -> int:
     return math.prod([shape[axis] for axis in axes])
+
+
+def _widened(input: Tensor, dtype: Any) -> Tensor:
+    """The input in the dtype to add it up in. NumPy would keep bytes unsigned."""
+    return input if dtype is None and input.dtype.kind != "u" else input.to(dtype or np.int64)
 
 
 @op(integers=True)
@@ -33,9 +40,7 @@ def _(grad: Array, input_shape: Shape, axes: Shape) -> Array:
 @numpy_names
 def sum(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: Any = None) -> Tensor:
     """The sum over `dim`, or of everything."""
-    if dtype is not None or input.dtype.kind == "u":
-        input = input.to(dtype or np.int64)
-    out = apply(_sum, (input, axes_of(dim, input.ndim), keepdim))
+    out = apply(_sum, (_widened(input, dtype), axes_of(dim, input.ndim), keepdim))
     return out if dtype is None else out.to(dtype)
 
 
@@ -53,58 +58,60 @@ def _(grad: Array, input_shape: Shape, axes: Shape) -> Array:
 @numpy_names
 def mean(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: Any = None) -> Tensor:
     """The mean over `dim`, or of everything."""
-    input = input if dtype is None else input.to(dtype)
+    input = _widened(input, dtype)
+    if input.dtype.char == "e":  # the sum or the count could overflow float16
+        return mean(input.float(), dim, keepdim).half()
     return apply(_mean, (input, axes_of(dim, input.ndim), keepdim))
 
 
 @op(integers=True)
 def _prod(input: Array, axes: Shape, keepdim: bool) -> Array:
-    return np.prod(input, axis=axes, keepdims=keepdim)
+    return reduce(input, "prod", axes, keepdim)
 
 
 @_prod.derivative("input")
 def _(grad: Array, input: Array, axes: Shape) -> Array:
-    last = tuple(range(input.ndim - len(axes), input.ndim))
-    moved = np.moveaxis(input, axes, last)
-    rows = moved.reshape((*moved.shape[: input.ndim - len(axes)], _count(input.shape, axes)))
-    others = np.moveaxis(_product_of_others(rows).reshape(moved.shape), last, axes)
+    first = tuple(range(len(axes)))
+    moved = np.moveaxis(input, axes, first)
+    rows = np.copy(moved).reshape((_count(input.shape, axes), *moved.shape[len(axes) :]))
+    others = np.moveaxis(_product_of_others(rows).reshape(moved.shape), first, axes)
     return _restored(grad, input.shape, axes) * others
 
 
 def _product_of_others(x: Array) -> Array:
-    """For each element, the product of the rest of its row. Dividing would fail at a zero."""
-    length = x.shape[-1]
+    """For each row, the product of all the other rows. Dividing would fail at a zero."""
+    length = x.shape[0]
     if length <= 1:
         return np.ones_like(x)
     if length % 2:
-        x = np.concatenate([x, np.ones_like(x[..., :1])], -1)
-    left, right = x[..., : x.shape[-1] // 2], x[..., x.shape[-1] // 2 :]
-    other_pairs = _product_of_others(left * right)
-    return np.concatenate([other_pairs * right, other_pairs * left], -1)[..., :length]
+        x = np.concatenate([x, np.ones_like(x[:1])])
+    upper, lower = x[: x.shape[0] // 2], x[x.shape[0] // 2 :]
+    other_pairs = _product_of_others(upper * lower)
+    return np.concatenate([other_pairs * lower, other_pairs * upper])[:length]
 
 
 @numpy_names
-def prod(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
+def prod(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: Any = None) -> Tensor:
     """The product over `dim`, or of everything."""
-    return apply(_prod, (input, axes_of(dim, input.ndim), keepdim))
+    return apply(_prod, (_widened(input, dtype), axes_of(dim, input.ndim), keepdim))
 
 
 @op(integers=True)
 def _amax(input: Array, axes: Shape, keepdim: bool) -> Array:
-    return np.max(input, axis=axes, keepdims=keepdim)
+    return reduce(input, "max", axes, keepdim)
 
 
 @op(integers=True)
 def _amin(input: Array, axes: Shape, keepdim: bool) -> Array:
-    return np.min(input, axis=axes, keepdims=keepdim)
+    return reduce(input, "min", axes, keepdim)
 
 
 @_amax.derivative("input")
 @_amin.derivative("input")
 def _(grad: Array, input: Array, axes: Shape, out: Array) -> Array:
-    winners = input == _restored(out, input.shape, axes)
-    ties = cast(total(winners, axes, True), grad.dtype)
-    return np.where(winners, _restored(grad, input.shape, axes) / ties, 0)
+    winners = (input == _restored(out, input.shape, axes)) | np.isnan(input)
+    ties = total(cast(winners, grad.dtype), axes, True)
+    return keep(_restored(grad, input.shape, axes) / ties, winners)
 
 
 @numpy_names
@@ -136,62 +143,77 @@ def _(grad: Array, input: Array, axes: Shape, p: float, out: Array) -> Array:
 
 
 @numpy_names
-def norm(input: Tensor, p: float | str = 2, dim: Dims = None, keepdim: bool = False) -> Tensor:
+def norm(input: Tensor, p: Any = 2, dim: Dims = None, keepdim: bool = False) -> Tensor:
     """sum(|input| ** p) ** (1 / p)"""
     if p in (math.inf, -math.inf):
         return (amax if p == math.inf else amin)(input.abs(), dim, keepdim)
-    if p == 0:
-        return sum(input != 0, dim, keepdim, dtype=input.dtype)
+    if p in (0, 1):
+        return sum((input if p else input.sign()).abs(), dim, keepdim)
     if isinstance(p, str) and p != "fro":
         raise ValueError(f"norm takes a number or 'fro' for p, not {p!r}")
-    return apply(_norm, (input, axes_of(dim, input.ndim), keepdim, 2 if p == "fro" else p))
+    return apply(_norm, (input, axes_of(dim, input.ndim), keepdim, 2 if p in ("fro", None) else p))
 
 
-def _deviations(
-    input: Tensor, dim: Any, unbiased: bool | None, correction: float | None
-) -> tuple[Tensor, Shape, float]:
-    """input - mean, the axes, and what to divide the sum of squares by."""
-    if isinstance(dim, bool):  # var(False) means var(unbiased=False)
-        dim, unbiased = None, dim
-    axes = axes_of(dim, input.ndim)
-    # Measured from their first element, equal values deviate by exactly 0.
-    first = tuple(slice(1 if axis in axes else None) for axis in range(input.ndim))
-    shifted = input - wrap(input._array[first])
-    lost = correction if correction is not None else unbiased is not False
-    return shifted - mean(shifted, axes, True), axes, max(_count(input.shape, axes) - lost, 0)
+def _deviations(x: Array, axes: Shape) -> Array:
+    """x - mean(x). Measured from their first element, equal values deviate by exactly 0."""
+    shifted = x - x[tuple(slice(1 if axis in axes else None) for axis in range(x.ndim))]
+    return shifted - total(shifted, axes, True) / _count(x.shape, axes)
 
 
-@numpy_names
-def var(
-    input: Tensor,
-    dim: Dims = None,
-    unbiased: bool | None = None,
-    keepdim: bool = False,
-    *,
-    correction: float | None = None,
-) -> Tensor:
-    """sum((input - mean) ** 2) / (n - correction), where the correction is 1 by default."""
-    deviations, axes, count = _deviations(input, dim, unbiased, correction)
-    return sum(deviations.square(), axes, keepdim) / count
+@op
+def _var(input: Array, axes: Shape, keepdim: bool, count: float) -> Array:
+    return total(np.square(_deviations(input, axes)), axes, keepdim) / count
 
 
-@numpy_names
-def std(
-    input: Tensor,
-    dim: Dims = None,
-    unbiased: bool | None = None,
-    keepdim: bool = False,
-    *,
-    correction: float | None = None,
-) -> Tensor:
-    """The square root of `var`."""
-    deviations, axes, count = _deviations(input, dim, unbiased, correction)
-    return norm(deviations, 2, axes, keepdim) / math.sqrt(count)
+@_var.derivative("input")
+def _(grad: Array, input: Array, axes: Shape, count: float) -> Array:
+    return _restored(2 * grad / count, input.shape, axes) * _deviations(input, axes)
+
+
+@op
+def _std(input: Array, axes: Shape, keepdim: bool, count: float) -> Array:
+    return np.sqrt(_var.forward(input, axes, keepdim, count))
+
+
+@_std.derivative("input")
+def _(grad: Array, input: Array, axes: Shape, count: float, out: Array) -> Array:
+    scale = keep(grad, out != 0) / (count * out + (out == 0))  # 0, not 0 / 0, for equal values
+    return _restored(scale, input.shape, axes) * _deviations(input, axes)
+
+
+def _spread(op: Op, formula: str) -> Callable[..., Tensor]:
+    def spread(
+        input: Tensor,
+        dim: Dims = None,
+        unbiased: bool = True,
+        keepdim: bool = False,
+        *,
+        correction: float | None = None,
+    ) -> Tensor:
+        if isinstance(dim, bool):  # var(False) means var(unbiased=False)
+            return spread(input, None, dim)
+        axes = axes_of(dim, input.ndim)
+        count = _count(input.shape, axes) - (unbiased if correction is None else correction)
+        wide = input.float() if input.dtype.char == "e" else input
+        out = apply(op, (wide, axes, keepdim, max(count, 0)))
+        return out if wide is input else out.half()
+
+    spread.__name__, spread.__doc__ = op.name, formula
+    return numpy_names(spread)
+
+
+var = _spread(_var, "sum((input - mean) ** 2) / (n - correction). The correction is 1 by default.")
+std = _spread(_std, "The square root of `var`.")
+
+
+def _top(x: Array, axes: Shape) -> Array:
+    """What to subtract so that exp cannot overflow: the largest element, if there is one."""
+    return total(x, axes, True) if 0 in x.shape else reduce(x, "max", axes, True)
 
 
 @op
 def _softmax(input: Array, axes: Shape) -> Array:
-    powers = np.exp(input - np.max(input, axis=axes, keepdims=True))
+    powers = np.exp(input - _top(input, axes))
     return powers / total(powers, axes, True)
 
 
@@ -201,14 +223,14 @@ def _(grad: Array, axes: Shape, out: Array) -> Array:
 
 
 @numpy_names
-def softmax(input: Tensor, dim: int) -> Tensor:
+def softmax(input: Tensor, dim: int, dtype: Any = None) -> Tensor:
     """exp(input) / sum(exp(input)) along `dim`: scores as probabilities."""
-    return apply(_softmax, (input, axes_of(dim, input.ndim)))
+    return apply(_softmax, (_widened(input, dtype), axes_of(dim, input.ndim)))
 
 
 @op
 def _log_softmax(input: Array, axes: Shape) -> Array:
-    shifted = input - np.max(input, axis=axes, keepdims=True)
+    shifted = input - _top(input, axes)
     return shifted - np.log(total(np.exp(shifted), axes, True))
 
 
@@ -218,14 +240,14 @@ def _(grad: Array, axes: Shape, out: Array) -> Array:
 
 
 @numpy_names
-def log_softmax(input: Tensor, dim: int) -> Tensor:
+def log_softmax(input: Tensor, dim: int, dtype: Any = None) -> Tensor:
     """log(softmax(input)), without underflow."""
-    return apply(_log_softmax, (input, axes_of(dim, input.ndim)))
+    return apply(_log_softmax, (_widened(input, dtype), axes_of(dim, input.ndim)))
 
 
 @op
 def _logsumexp(input: Array, axes: Shape, keepdim: bool) -> Array:
-    top = np.max(input, axis=axes, keepdims=True)
+    top = _top(input, axes)
     top = keep(top, np.isfinite(top))  # inf - inf would be NaN
     out = np.log(total(np.exp(input - top), axes, True)) + top
     return out if keepdim else np.squeeze(out, axes)
@@ -244,27 +266,28 @@ def logsumexp(input: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
 
 @op(integers=True)
 def _cumsum(input: Array, axis: int) -> Array:
-    return np.cumsum(input, axis)
+    return along(input, "cumsum", axis)
 
 
 @_cumsum.derivative("input")
 def _(grad: Array, axis: int) -> Array:
-    return np.flip(np.cumsum(np.flip(grad, axis), axis), axis)
+    return np.flip(along(np.flip(grad, axis), "cumsum", axis), axis)
 
 
 @numpy_names
-def cumsum(input: Tensor, dim: int) -> Tensor:
+def cumsum(input: Tensor, dim: int, *, dtype: Any = None) -> Tensor:
     """The running sum along `dim`."""
+    input = _widened(input, dtype)
     return apply(_cumsum, (input, one_axis(dim, input.ndim))) if input.ndim else input.clone()
 
 
 @numpy_names
 def any(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
     """Whether any element over `dim` is nonzero."""
-    return wrap(np.any(input._array, axis=axes_of(dim, input.ndim), keepdims=keepdim))
+    return wrap(reduce(input._array, "any", axes_of(dim, input.ndim), keepdim))
 
 
 @numpy_names
 def all(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
     """Whether every element over `dim` is nonzero."""
-    return wrap(np.all(input._array, axis=axes_of(dim, input.ndim), keepdims=keepdim))
+    return wrap(reduce(input._array, "all", axes_of(dim, input.ndim), keepdim))

@@ -14,6 +14,7 @@ from ..core.tensor import Tensor
 from .arithmetic import clone
 from .creation import shape_of
 from .dims import Dims, axes_of, numpy_names, one_axis
+from .indexing import _slice
 from .views import make_view
 
 
@@ -37,25 +38,22 @@ def view(input: Tensor, *size: Any) -> Tensor:
     return make_view(_reshape, input, shape_of(size), even_if_copied=True)
 
 
-def view_as(input: Tensor, other: Tensor) -> Tensor:
-    """`view` in the shape of `other`."""
-    return view(input, other.shape)
-
-
 def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
     """The axes from `start_dim` to `end_dim` merged into one."""
     shape = input.shape
     start, end = one_axis(start_dim, len(shape)), one_axis(end_dim, len(shape)) + 1
     if start >= end:
         raise ValueError(f"flatten: start_dim {start_dim} comes after end_dim {end_dim}")
-    return make_view(_reshape, input, (*shape[:start], math.prod(shape[start:end]), *shape[end:]))
+    merged = (*shape[:start], math.prod(shape[start:end]), *shape[end:])
+    return input if merged == shape else make_view(_reshape, input, merged)
 
 
 @numpy_names
 def squeeze(input: Tensor, dim: Dims = None) -> Tensor:
     """Without the axes of size 1, or only those of them in `dim`."""
-    axes = axes_of(dim, input.ndim)
-    return view(input, [n for axis, n in enumerate(input.shape) if n != 1 or axis not in axes])
+    axes = () if dim in ((), []) else axes_of(dim, input.ndim)
+    shape = tuple(n for axis, n in enumerate(input.shape) if n != 1 or axis not in axes)
+    return make_view(_reshape, input, shape, even_if_copied=True)
 
 
 @numpy_names
@@ -119,26 +117,24 @@ def expand(input: Tensor, *size: Any) -> Tensor:
     wanted = shape_of(size)
     old = (-1,) * (len(wanted) - input.ndim) + input.shape
     shape = tuple(m if n == -1 else n for n, m in zip(wanted, old))
-    return view(input, shape) if shape == input.shape else make_view(_expand, input, shape)
-
-
-def expand_as(input: Tensor, other: Tensor) -> Tensor:
-    """`expand` to the shape of `other`."""
-    return expand(input, other.shape)
+    if math.prod(shape) == input.numel() and shape[len(shape) - input.ndim :] == input.shape:
+        return view(input, shape)  # nothing repeats, so it can be written to
+    return make_view(_expand, input, shape)
 
 
 def repeat(input: Tensor, *repeats: Any) -> Tensor:
     """Copies of the whole tensor side by side, so many along each axis."""
-    if len(shape_of(repeats)) < input.ndim:
-        raise ValueError(f"repeat needs a count for each of the {input.ndim} axes, got {repeats}")
-    return subset.tile(input, shape_of(repeats))
+    counts = shape_of(repeats)
+    if len(counts) < input.ndim or min(counts, default=0) < 0:
+        raise ValueError(f"repeat needs a count for each of the {input.ndim} axes, got {counts}")
+    return subset.tile(input, counts)
 
 
-def repeat_interleave(input: Tensor, repeats: int, dim: int | None = None) -> Tensor:
+def repeat_interleave(input: Tensor, repeats: int | Tensor, dim: int | None = None) -> Tensor:
     """Each element `repeats` times in a row, along `dim` or in the flattened tensor."""
     input, axis = (flatten(input), 0) if dim is None else (input, one_axis(dim, input.ndim))
-    counts = [repeats if i == axis + 1 else 1 for i in range(input.ndim + 1)]
-    return flatten(repeat(unsqueeze(input, axis + 1), counts), axis, axis + 1)
+    sources = np.repeat(np.arange(input.shape[axis]), np.asarray(repeats))
+    return input[(slice(None),) * axis + (sources,)]
 
 
 @op(integers=True, expects="every axis but the one being joined must have the same size")
@@ -155,7 +151,9 @@ def _(grad: Array, axis: int, edges: Shape, position: int) -> Array:
 def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     """The tensors joined along an axis that they have."""
     _check_tensors("cat", tensors)
-    tensors = [x for x in tensors if x.shape != (0,)] or tensors  # tensor([]) joins with anything
+    if others := [x for x in tensors if x.shape != (0,)]:  # tensor([]) joins with anything
+        empty = [others[0].narrow(dim, 0, 0).to(x.dtype) for x in tensors if x.shape == (0,)]
+        tensors = others + empty
     if len({x.ndim for x in tensors}) > 1 or tensors[0].ndim == 0:
         shapes = sorted({x.shape for x in tensors})
         raise ValueError(f"cat needs equal numbers of axes, at least 1, not {shapes}: try stack")
@@ -164,14 +162,23 @@ def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     return apply(_cat, (axis, edges, *tensors))
 
 
+@op(integers=True)
+def _stack(axis: int, *tensors: Array) -> Array:
+    return np.stack(tensors, axis)
+
+
+@_stack.derivative("tensors")
+def _(grad: Array, axis: int, position: int) -> Array:
+    return grad[(slice(None),) * axis + (position,)]
+
+
 @numpy_names
 def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     """Tensors of one shape, joined along a new axis."""
     _check_tensors("stack", tensors)
     if len(shapes := {x.shape for x in tensors}) > 1:
         raise ValueError(f"stack needs tensors of one shape, not {sorted(shapes)}")
-    axis, (shape,) = one_axis(dim, tensors[0].ndim + 1), shapes
-    return cat([apply(_reshape, (x, (*shape[:axis], 1, *shape[axis:]))) for x in tensors], axis)
+    return apply(_stack, (one_axis(dim, tensors[0].ndim + 1), *tensors))
 
 
 def _check_tensors(name: str, tensors: Any) -> None:
@@ -179,40 +186,66 @@ def _check_tensors(name: str, tensors: Any) -> None:
         raise TypeError(f"{name} takes a list of one or more tensors, as in {name}([a, b])")
 
 
-def split(input: Tensor, split_size: int | Sequence[int], dim: int = 0) -> tuple[Tensor, ...]:
+def narrow(input: Tensor, dim: int, start: int, length: int) -> Tensor:
+    """A view of `length` slices along `dim`, from `start` on."""
+    size = input.size(dim)
+    first = start + size * (start < 0)
+    if not 0 <= first <= first + length <= size:
+        raise IndexError(f"dim {dim} has size {size}, so it has no {length} slices from {start}")
+    return _piece(input, one_axis(dim, input.ndim), slice(first, first + length))
+
+
+def _piece(input: Tensor, axis: int, item: int | slice) -> Tensor:
+    return make_view(_slice, input, (*[slice(None)] * axis, item, ...))
+
+
+def _pieces(input: Tensor, axis: int, sizes: list[int], keepdim: bool) -> list[Tensor]:
+    """Each piece's gradient is as large as what it was cut from. So that n pieces do not cost n
+    times the whole, a large tensor is cut into a few groups first, and those are cut again."""
+    if len(sizes) > 8 and input.requires_grad and input.numel() > 16384:
+        step = len(sizes) // 4 + 1
+        groups = [sizes[i : i + step] for i in range(0, len(sizes), step)]
+        parts = _pieces(input, axis, [sum(group) for group in groups], True)
+        return [
+            x for part, group in zip(parts, groups) for x in _pieces(part, axis, group, keepdim)
+        ]
+    edges = itertools.pairwise([0, *itertools.accumulate(sizes)])
+    return [_piece(input, axis, slice(a, b) if keepdim else a) for a, b in edges]
+
+
+def split(input: Tensor, split_size_or_sections: Any, dim: int = 0) -> tuple[Tensor, ...]:
     """Views of consecutive pieces along `dim`, of one size or of the sizes listed."""
-    axis = one_axis(dim, input.ndim)
-    length = input.shape[axis]
-    if isinstance(split_size, Sequence):
-        edges = [0, *itertools.accumulate(split_size)]
-        if edges[-1] != length:
-            raise ValueError(f"split sizes {split_size} must add up to {length}")
-    else:
-        edges = [*range(0, length or 1, split_size), length]
-    before = (slice(None),) * axis
-    return tuple(input[(*before, slice(a, b))] for a, b in itertools.pairwise(edges))
+    length, sizes = input.size(dim), split_size_or_sections
+    if not isinstance(sizes, Sequence):
+        sizes = [min(sizes, length - i) for i in range(0, length or 1, max(sizes, 1))]
+    if sum(sizes) != length or min(sizes, default=0) < 0:
+        raise ValueError(f"cannot split a length of {length} by {split_size_or_sections}")
+    return tuple(_pieces(input, one_axis(dim, input.ndim), [int(n) for n in sizes], True))
 
 
 @numpy_names
 def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
     """`split` into at most `chunks` pieces."""
-    return split(input, math.ceil(input.size(dim) / chunks) or 1, dim)
+    if chunks < 1:
+        raise ValueError(f"chunk needs at least 1 chunk, not {chunks}")
+    return split(input, math.ceil(input.size(dim) / chunks) or [0] * chunks, dim)
 
 
 @numpy_names
 def unbind(input: Tensor, dim: int = 0) -> tuple[Tensor, ...]:
     """A view of each slice along `dim`."""
-    before = (slice(None),) * one_axis(dim, input.ndim)
-    return tuple(input[(*before, i)] for i in range(input.size(dim)))
+    return tuple(_pieces(input, one_axis(dim, input.ndim), [1] * input.size(dim), False))
 
 
 def flip(input: Tensor, *axes: Any, dims: Any = None) -> Tensor:
     """A copy, reversed along `dims`."""
-    return clone(subset.flip(input, shape_of(axes, dims)))
+    return clone(subset.flip(input, shape_of(axes, dims)) if input.ndim else input)
 
 
 def roll(input: Tensor, shifts: int | Sequence[int], dims: Dims = None) -> Tensor:
     """Shifted along `dims`. What falls off one end comes back at the other."""
+    if np.size(shifts) != np.size(0 if dims is None else dims):
+        raise ValueError(f"roll needs one shift for each dim, not {shifts} for {dims}")
     return subset.roll(input, shifts, dims)
 
 
@@ -225,6 +258,10 @@ def pad(input: Tensor, pad: Sequence[int], mode: str = "constant", value: Any = 
     if len(pad) % 2 or len(pad) > 2 * input.ndim:
         raise ValueError(f"pad takes a pair for each of up to {input.ndim} axes, not {pad}")
     pairs = [(0, 0)] * (input.ndim - len(pad) // 2) + list(zip(pad[-2::-2], pad[::-2]))
+    for (a, b), n in zip(pairs, input.shape):
+        most = {"reflect": max(n - 1, 0), "circular": n}.get(mode, math.inf)
+        if max(a, b) > most or n + min(a, 0) + min(b, 0) < 0:
+            raise ValueError(f"cannot pad an axis of size {n} by {(a, b)} in mode {mode!r}")
     if min(pad, default=0) < 0:
         input = input[tuple(slice(max(-a, 0), b if b < 0 else None) for a, b in pairs)]
         pairs = [(max(a, 0), max(b, 0)) for a, b in pairs]

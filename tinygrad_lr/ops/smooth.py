@@ -265,7 +265,8 @@ def _squared_radius(y: Array, x: Array) -> Array:
 @op
 def logaddexp(input: Array, other: Array) -> Array:
     """log(exp(input) + exp(other)), without overflow."""
-    return np.logaddexp(input, other)
+    gap = backend.keep(np.abs(input - other), input != other)  # inf - inf would be NaN
+    return np.maximum(input, other) + np.log1p(np.exp(-gap))  # far quicker than np.logaddexp
 
 
 @logaddexp.derivative("input")
@@ -280,4 +281,6 @@ def _(grad: Array, input: Array, other: Array) -> Array:
 
 def _share(lead: Array) -> Array:
     """sigmoid(lead), in a form whose derivatives of every order stay finite."""
-    return np.exp(-np.logaddexp(0, -lead))
+    ahead = lead > 0
+    own, other = np.exp(backend.keep(lead, ~ahead)), np.exp(-backend.keep(lead, ahead))
+    return own / (own + other)

@@ -16,6 +16,9 @@ from ..core.mode import mode
 from ..core.op import Op, apply
 from ..core.tensor import Tensor, wrap
 
+# The views that NumPy could only make as copies, by id. There are seldom any.
+copies: weakref.WeakValueDictionary[int, Tensor] = weakref.WeakValueDictionary()
+
 
 class Alias:
     """How one tensor is related to those it shares memory with."""
@@ -23,7 +26,7 @@ class Alias:
     parent: Tensor | None = None
     op: Op
     options: tuple[Any, ...]
-    recorded = True  # False for a view made under no_grad
+    recorded = True  # False for a view made under no_grad, or an argument inside vmap
     views: Any = ()  # weak references
     pinned = False  # on a root: an unlinked tensor shares its memory, so writes must go there
     copied = False  # on a root: one of its views is a copy, so writes must be passed on by hand
@@ -54,19 +57,29 @@ def children(tensor: Tensor) -> Iterator[Tensor]:
 
 def make_view(op: Op, parent: Tensor, *options: Any, even_if_copied: bool = False) -> Tensor:
     """Apply an op that rearranges elements, and link the result to `parent` as a view."""
-    family = parent._alias or alias(parent)
+    alias(parent)
     view = apply(op, (parent, *options))
     if owner(view._array) != owner(parent._array):
         if not even_if_copied:
             return view
-        alias(lineage(parent)[-1]).copied = True
+        note_copy(view, parent)
     link = alias(view)
-    link.parent, link.op, link.options = parent, op, options
-    link.recorded = mode.recording or parent._node is None
+    link.op, link.options, link.recorded = op, options, mode.recording or parent._node is None
+    adopt(parent, view)
+    return view
+
+
+def adopt(parent: Tensor, view: Tensor) -> None:
+    """Link a view and its parent."""
+    family, view._alias.parent = parent._alias, parent
     if family.views == ():
         family.views = set()
     family.views.add(weakref.ref(view, family.views.discard))
-    return view
+
+
+def note_copy(view: Tensor, parent: Tensor) -> None:
+    """Note that a view has memory of its own."""
+    copies[id(view)], alias(lineage(parent)[-1]).copied = view, True
 
 
 def pin(*tensors: Tensor) -> None:

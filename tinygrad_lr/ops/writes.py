@@ -15,11 +15,11 @@ from ..core.memory import note_write, owner
 from ..core.mode import mode, set_grad_enabled
 from ..core.op import apply
 from ..core.promotion import KINDS
-from ..core.tensor import Tensor
+from ..core.tensor import Tensor, wrap
 from .creation import tensor
 from .indexing import Key, _assign, _index, _slice, parse, replaced
 from .shapes import _expand, _permute, _reshape, inverse_order
-from .views import alias, children, lineage
+from .views import adopt, alias, children, copies, lineage, note_copy
 
 WHOLE: Key = (...,)
 
@@ -49,6 +49,8 @@ def write(
         new = new if fresh else apply(_assign, (target, new, key))
         for view, parent in zip(chain, chain[1:]):
             new = PUT_BACK[view._alias.op](parent, new, *view._alias.options)
+    if not set(getattr(new._array, "batches", ())) <= set(getattr(root._array, "batches", ())):
+        new._array.concrete()  # raises: a whole batch does not fit in one tensor
     if recorded and not root._alias.pinned:
         root._array = np.asarray(new._array) if isinstance(new._array, np.generic) else new._array
     else:
@@ -71,9 +73,21 @@ def _check(chain: list[Tensor], recorded: bool, what: str) -> None:
                 "parameter, do it under `with tl.no_grad():`; otherwise write x = x + y."
             )
         if recorded and not link._alias.recorded:
-            raise RuntimeError(f"{what} cannot be recorded on a view that was made under no_grad")
+            raise RuntimeError(
+                f"{what} cannot be recorded on a view that was made under no_grad, or on an "
+                "argument inside vmap: clone() it first"
+            )
         if link._alias.parent is not None and link._alias.op is _expand:
             raise RuntimeError(f"{what} cannot write to an expanded tensor: clone() it first")
+    for view in copies.values() if copies and chain[-1]._alias.pinned else ():
+        root = lineage(view)[-1]
+        if root is not chain[-1] and owner(chain[-1]._array) in map(
+            owner, (view._array, root._array)
+        ):
+            raise RuntimeError(
+                f"{what} through detach() or .data cannot keep up a view that had to be a copy: "
+                "call contiguous() before view() or diagonal()"
+            )
 
 
 def _store(target: Tensor, key: Key, array: Array, what: str) -> None:
@@ -103,7 +117,8 @@ def _derive_views(root: Tensor, recorded: bool) -> None:
             with set_grad_enabled(follows):
                 new = apply(link.op, (parent, *link.options))
             view._array = new._array
-            root._alias.copied |= owner(new._array) != owner(parent._array)
+            if owner(new._array) != owner(parent._array):
+                note_copy(view, parent)
             if follows:
                 _take_node(view, new)
             stack.append(view)
@@ -147,11 +162,14 @@ def in_place(function: Callable[..., Tensor], name: str) -> Callable[..., Tensor
     """The in-place form of `function`: `x.add_(y)` from `add`."""
 
     def method(self: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-        tracked = any(getattr(arg, "requires_grad", False) for arg in (self, *args))
+        tracked = any(
+            getattr(arg, "requires_grad", False) for arg in (self, *args, *kwargs.values())
+        )
         # A pinned root is overwritten in memory, so the graph has to save a copy of it.
         old = (
             self.clone() if tracked and mode.recording and lineage(self)[-1]._alias.pinned else self
         )
+        kwargs = {key: old if arg is self else arg for key, arg in kwargs.items()}
         new = function(old, *[old if arg is self else arg for arg in args], **kwargs)
         if new.shape != self.shape or KINDS[new.dtype.kind] > KINDS[self.dtype.kind]:
             raise RuntimeError(
@@ -171,7 +189,17 @@ def copy_(self: Tensor, src: Tensor | float, non_blocking: bool = False) -> Tens
 
 def fill_(self: Tensor, value: Tensor | float) -> Tensor:
     """Set every element to `value`."""
-    return write(self, _as_value(value, self), "fill_")
+    if (value := _as_value(value, self)).ndim:
+        raise ValueError(f"fill_ takes one number, not shape {value.shape}: use copy_")
+    return write(self, value, "fill_")
+
+
+def fill_diagonal_(self: Tensor, fill_value: float) -> Tensor:
+    """Set the diagonal of a matrix to `fill_value`."""
+    if self.ndim != 2:
+        raise ValueError(f"fill_diagonal_ takes a matrix, not shape {self.shape}")
+    fill_(self.diagonal(), fill_value)
+    return self
 
 
 def zero_(self: Tensor) -> Tensor:
@@ -189,12 +217,22 @@ def reshaping(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     """The in-place form of a function that makes a view: `x.squeeze_()` from `squeeze`."""
 
     def method(self: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-        if mode.recording and self.requires_grad and self.is_leaf:
-            _check(lineage(self), True, function.__name__ + "_")
-        new = function(self, *args, **kwargs)
-        if self.grad_fn is not None:
-            self._node = new._node
-        self.data = new
+        if self.requires_grad and self.is_leaf:
+            _check(lineage(self), mode.recording, function.__name__ + "_")
+            self.data = function(self, *args, **kwargs)
+            return self
+        # A stand-in takes this tensor's place among its relations, and this becomes a view of it.
+        link, old = alias(self), wrap(self._array, self._node)
+        old._alias = link
+        with set_grad_enabled(True):
+            new = function(old, *args, **kwargs)
+        for view in list(children(self)):
+            view._alias.parent = old
+        if link.parent is not None:
+            adopt(link.parent, old)
+        self._array, self._alias = new._array, new._alias
+        _take_node(self, new)
+        adopt(old, self)
         return self
 
     method.__doc__ = f"`{function.__name__}`, in place."

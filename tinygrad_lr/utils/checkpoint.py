@@ -14,6 +14,11 @@ from ..ops.comparisons import allclose
 CHECKPOINT = joint_op("checkpoint")
 
 
+def _as_it_is(x: Any) -> Any:
+    """A recorded write gives the same Tensor object a new value, so keep another object."""
+    return wrap(x._array, x._node) if isinstance(x, Tensor) else x
+
+
 def checkpoint(
     function: Callable[..., Any], *args: Any, use_reentrant: Any = None, **kwargs: Any
 ) -> Any:
@@ -22,6 +27,7 @@ def checkpoint(
     Backward calls it again with the same random numbers. It returns a tensor or a tuple.
     """
     start, random_state = next(clock), default_generator.get_state()
+    given, named = [*map(_as_it_is, args)], {key: _as_it_is(x) for key, x in kwargs.items()}
     result = function(*args, **kwargs)
     draws = default_generator.get_state() != random_state
     outputs = result if isinstance(result, tuple) else (result,)
@@ -37,7 +43,7 @@ def checkpoint(
             if draws:
                 default_generator.set_state(random_state)
             with enable_grad():
-                again = function(*args, **kwargs)
+                again = function(*map(_as_it_is, given), **named)
                 again = packing.pack(again if isinstance(again, tuple) else (again,))
         finally:
             if draws:
@@ -52,6 +58,7 @@ def checkpoint(
             )
         return [found[node] if create_graph else wrap(found[node]) for node in sources]
 
-    saved = [arg for arg in (*args, *kwargs.values()) if isinstance(arg, Tensor)]
+    parameters = [node.keeper() for node in sources if node.op is None and node.keeper]
+    saved = [x for x in (*given, *named.values(), *parameters) if isinstance(x, Tensor)]
     unpacked = packing.unpack(record(CHECKPOINT, packed, sources, backward, saved), outputs)
     return tuple(unpacked) if isinstance(result, tuple) else unpacked[0]

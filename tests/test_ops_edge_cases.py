@@ -1,0 +1,157 @@
+"""Inputs on which other frameworks have gone wrong."""
+
+import math
+
+import numpy as np
+import pytest
+from common import T, close, host
+
+import tinygrad_lr as tl
+from tinygrad_lr.core.mode import Watcher
+from tinygrad_lr.nn import functional as F
+
+inf, nan = math.inf, math.nan
+
+# The function, its input, its value, and the gradient of the sum of that.
+CASES = {
+    "repeated index": (lambda x: x[[2, 0, 2, -1]].sum(), [1.0, 2, 3], 10, [1, 0, 3]),
+    "tied max": (tl.max, [4.0, 4, 1], 4, [0.5, 0.5, 0]),
+    "tied maximum": (lambda x: tl.maximum(x, x), [4.0], [4], [1]),
+    "powers of zero": (lambda x: x ** tl.tensor([0.0, 1, 2]), 0.0, [1, 0, 0], 1),
+    "zero to a power": (lambda p: 0**p, 3.0, 0, 0),
+    "negative base": (lambda x: x**3, -2.0, -8, 12),
+    "negative base, tensor power": (lambda x: x ** tl.tensor(3.0), -2.0, -8, 12),
+    "product with a zero": (tl.prod, [3.0, 0, 5], 0, [0, 15, 0]),
+    "norm at zero": (tl.norm, [0.0, 0], 0, [0, 0]),
+    "std of equal values": (tl.std, [0.1] * 7, 0, [0] * 7),
+    "sigmoid": (tl.sigmoid, [-800.0, 800], [0, 1], [0, 0]),
+    "tanh": (tl.tanh, [-800.0, 800], [-1, 1], [0, 0]),
+    "softplus": (lambda x: F.softplus(x), [-800.0, 800], [0, 800], [0, 1]),
+    "logit 0": (lambda x: F.binary_cross_entropy_with_logits(x, tl.ones(1)),
+                [0.0], math.log(2), [-0.5]),
+    "logsumexp": (lambda x: x.logsumexp(0), [900.0, 900, -inf], 900 + math.log(2), [0.5, 0.5, 0]),
+    "tiny divisor": (lambda b: 1e-25 / b, 1e-25, 1, -1e25),
+    "masked log": (lambda x: tl.where(x > 0, x.log(), x), 0.0, 0, nan),
+    "singular det": (tl.det, [[1.0, 2], [2, 4]], 0, [[4, -2], [-2, 1]]),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize(("f", "x", "value", "gradient"), CASES.values(), ids=CASES)
+def test_value_and_gradient(f, x, value, gradient):
+    x = T(x)
+    y = f(x)
+    y.sum().backward()
+    close(y, value, rtol=1e-6, atol=0 if f is not tl.det else 1e-6)
+    close(x.grad, gradient, rtol=1e-6, atol=0)
+
+
+def test_of_two_writes_to_one_place_the_last_gets_the_gradient():
+    z, v = tl.zeros(3), T([5.0, 7.0])
+    z[[1, 1]] = v
+    z.sum().backward()
+    close(z, [0, 7, 0])
+    close(v.grad, [0, 1])
+
+
+@pytest.mark.parametrize("index", [3, -4])
+def test_an_index_out_of_range_raises(index):
+    with pytest.raises(IndexError):
+        tl.ones(3)[tl.tensor([0, index])]
+
+
+@pytest.mark.parametrize("label", [3, -1])
+def test_a_label_out_of_range_raises(label):
+    with pytest.raises(IndexError):
+        F.cross_entropy(tl.ones(1, 3), tl.tensor([label]))
+
+
+def test_unequal_sizes():
+    x = tl.randn(2, 3, 4, requires_grad=True)
+    seed = tl.randn(4, 2, 3)
+    x.permute(-1, 0, 1).backward(seed)
+    close(x.grad, host(seed).transpose(1, 2, 0))
+    tall, v = tl.randn(3, 2, requires_grad=True), T([1.0, 2.0])
+    ((tall @ v).sum() + (v @ tall.T).sum() + tall.trace()).backward()
+    close(tall.grad, [[3, 4], [2, 5], [2, 4]])
+    close(v.grad, 2 * tall.sum(0))
+
+
+def test_einsum_on_a_diagonal_and_on_an_axis_that_broadcasts():
+    A, v = T([[1.0, 2], [3, 4]]), T([10.0])
+    y = tl.einsum("ii,i->", A, v)
+    y.backward()
+    close(y, 50)
+    close(A.grad, [[10, 0], [0, 10]])
+    close(v.grad, [5])
+
+
+def test_an_empty_batch_gives_zero_gradients():
+    layer = tl.nn.Linear(3, 2)
+    layer(tl.zeros(0, 3)).sum().backward()
+    close(layer.weight.grad, np.zeros((2, 3)))
+    close(layer.bias.grad, np.zeros(2))
+
+
+def test_hessian_of_a_product_with_two_zeros():
+    close(tl.func.hessian(tl.prod)(tl.tensor([0.0, 0, 5])), [[0, 5, 0], [5, 0, 0], [0, 0, 0]])
+
+
+def test_logsumexp_of_infinities():
+    close(tl.tensor([[-inf, -inf], [inf, 0]]).logsumexp(1), [-inf, inf])
+
+
+def test_layer_norm_far_from_zero():
+    close(F.layer_norm(tl.tensor([9999.0, 10000, 10001]), (3,)), [-1.2247, 0, 1.2247], atol=1e-4)
+
+
+def test_nan_is_not_hidden():
+    for f in (tl.relu, lambda x: x.clamp(0, 1), lambda x: x.clamp(max=1), tl.max, tl.sign):
+        assert f(tl.tensor([nan])).isnan().all()
+
+
+@pytest.mark.parametrize("view", [lambda x: x, lambda x: x.T.contiguous().T, lambda x: x[::2]])
+def test_a_long_float32_mean_is_accurate(view):
+    close(view(tl.full((200000, 2), 0.1)).mean(0), [0.1, 0.1], rtol=5e-6, atol=0)
+
+
+def test_long_narrow_sums_are_accurate():
+    close(tl.full((100000, 2), 0.5).half().mean(0), [0.5, 0.5])
+    close(tl.full((10000, 2), 0.5).half().sum(0), [5000, 5000])
+    close(tl.full((1000000,), 0.1).cumsum(0)[-1], 100000, rtol=1e-6)
+
+
+def test_the_second_derivative_of_a_line_is_zero():
+    x = T(1.0)
+    (slope,) = tl.autograd.grad(5 * x, x, create_graph=True)
+    close(tl.autograd.grad(slope, x)[0], 0)
+
+
+def test_the_quick_float32_erf():
+    x = np.concatenate([np.linspace(-6, 6, 5001), [1e-30, inf, -inf, nan]]).astype(np.float32)
+    close(tl.tensor(x).erf(), [math.erf(value) for value in x], rtol=4e-7, atol=0)
+
+
+@pytest.mark.parametrize("dim", [0, 1])
+def test_the_quick_float32_sort_is_stable(dim):
+    values = np.float32([nan, -nan, inf, -inf, 0.0, -0.0, 1e-45, -1e-45, 1, -1, -2])
+    x = np.random.default_rng(0).choice(values, (40, 30))
+    close(tl.tensor(x).argsort(dim), np.argsort(x, dim, kind="stable"))
+
+
+def test_comparisons_are_exact_across_dtypes():
+    assert tl.tensor([2**24 + 1]) != tl.tensor([2.0**24])
+    assert tl.tensor([3], dtype=tl.uint8) > -1
+
+
+def test_the_backward_pass_of_many_pieces_is_not_quadratic():
+    class Traffic(Watcher):
+        elements = 0
+
+        def backward(self, node, edge, grad, raw, share):
+            self.elements += math.prod(share.shape)
+
+    x = tl.randn(512, 1024, requires_grad=True)
+    with Traffic() as traffic:
+        tl.stack(list(x)).backward(x.detach())
+    close(x.grad, x)
+    assert traffic.elements < 30 * x.numel()

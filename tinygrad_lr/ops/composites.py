@@ -1,0 +1,105 @@
+"""Conveniences that are a line or two of other ops, and so need no rules."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ..core.tensor import Tensor
+from .arithmetic import Operand
+from .dims import Dims, numpy_names, one_axis
+from .shapes import cat, pad
+
+
+def lerp(input: Tensor, end: Tensor, weight: Operand) -> Tensor:
+    """input + weight * (end - input)"""
+    return input + weight * (end - input)
+
+
+def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: float = 1) -> Tensor:
+    """input + value * tensor1 * tensor2"""
+    return input.add(tensor1 * tensor2, alpha=value)
+
+
+def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: float = 1) -> Tensor:
+    """input + value * tensor1 / tensor2"""
+    return input.add(tensor1 / tensor2, alpha=value)
+
+
+def clamp_min(input: Tensor, min: Operand) -> Tensor:
+    """`clamp` from below."""
+    return input.clamp(min, None)
+
+
+def clamp_max(input: Tensor, max: Operand) -> Tensor:
+    """`clamp` from above."""
+    return input.clamp(None, max)
+
+
+def nan_to_num(input: Tensor, nan: float = 0, posinf: Any = None, neginf: Any = None) -> Tensor:
+    """With numbers in place of NaN and infinity: by default 0, and the largest there are."""
+    top = float(np.finfo(input.dtype).max) if input.is_floating_point() else 0
+    out = input.masked_fill(input == np.inf, top if posinf is None else posinf)
+    out = out.masked_fill(input == -np.inf, -top if neginf is None else neginf)
+    return out.masked_fill(input.isnan(), nan)
+
+
+def masked_select(input: Tensor, mask: Tensor) -> Tensor:
+    """A vector of the elements where `mask` is true."""
+    shape = np.broadcast_shapes(input.shape, mask.shape)
+    return input.expand(shape)[mask.bool().expand(shape)]
+
+
+@numpy_names
+def count_nonzero(input: Tensor, dim: Dims = None) -> Tensor:
+    """How many elements over `dim` are not zero."""
+    return (input != 0).sum(dim)
+
+
+@numpy_names
+def cumprod(input: Tensor, dim: int) -> Tensor:
+    """The running product along `dim`. Each round doubles how far back it reaches."""
+    out, reach = input.transpose(dim, -1) * 1, 1
+    while reach < input.size(dim):
+        out, reach = out * pad(out, (reach, -reach), value=1), 2 * reach
+    return out.transpose(dim, -1)
+
+
+@numpy_names
+def diff(input: Tensor, n: int = 1, dim: int = -1) -> Tensor:
+    """input[i + 1] - input[i] along `dim`, `n` times over."""
+    before = (slice(None),) * one_axis(dim, input.ndim)
+    for _ in range(n):
+        input = input[(*before, slice(1, None))] - input[(*before, slice(-1))]
+    return input
+
+
+def cdist(x1: Tensor, x2: Tensor, p: float = 2) -> Tensor:
+    """The distance from each row of `x1` to each row of `x2`."""
+    return (x1.unsqueeze(-2) - x2.unsqueeze(-3)).norm(p, -1)
+
+
+def unflatten(input: Tensor, dim: int, sizes: Sequence[int]) -> Tensor:
+    """A view with one axis split into several."""
+    axis = one_axis(dim, input.ndim)
+    return input.view(*input.shape[:axis], *sizes, *input.shape[axis + 1 :])
+
+
+def hstack(tensors: Sequence[Tensor]) -> Tensor:
+    """Matrices side by side, or vectors end to end."""
+    return cat([x if x.ndim else x[None] for x in tensors], int(tensors[0].ndim > 1))
+
+
+def vstack(tensors: Sequence[Tensor]) -> Tensor:
+    """Matrices or vectors, one below another."""
+    return cat([x if x.ndim > 1 else x.reshape(1, -1) for x in tensors])
+
+
+def meshgrid(*tensors: Any, indexing: str = "ij") -> tuple[Tensor, ...]:
+    """Each vector repeated over the grid that they span. "xy" swaps the first two axes."""
+    if indexing not in ("ij", "xy"):
+        raise ValueError(f"indexing must be 'ij' or 'xy', not {indexing!r}")
+    vectors = tensors[0] if isinstance(tensors[0], (list, tuple)) else tensors
+    shape = [x.numel() for x in vectors]
+    grids = [x.reshape(-1, *[1] * len(shape[i + 1 :])).expand(shape) for i, x in enumerate(vectors)]
+    return tuple(x.transpose(0, 1) if indexing == "xy" and x.ndim > 1 else x for x in grids)

@@ -52,9 +52,12 @@ class GPT(nn.Module):
         return self.head(self.blocks(self.what(codes) + self.where(tl.arange(codes.shape[1]))))
 
 
-def loss_on(model, data, batch):
-    """The loss on random snippets. The target is the snippet itself, one character on."""
-    snippets = data[tl.randint(len(data) - CONTEXT, (batch, 1)) + tl.arange(CONTEXT + 1)]
+def snippets_of(data, count):
+    return data[tl.randint(len(data) - CONTEXT, (count, 1)) + tl.arange(CONTEXT + 1)]
+
+
+def loss_on(model, snippets):
+    """The target is the snippet itself, one character on."""
     return F.cross_entropy(model(snippets[:, :-1]).flatten(0, 1), snippets[:, 1:].flatten())
 
 
@@ -89,7 +92,8 @@ def main(argv=None):
     alphabet = sorted(set(text + args.prompt))
     code = {character: i for i, character in enumerate(alphabet)}
     data = tl.tensor([code[character] for character in text])
-    train, held_out = data[: len(data) * 9 // 10], data[len(data) * 9 // 10 :]
+    cut = len(data) * 9 // 10
+    train, held_out = data[:cut], snippets_of(data[cut:], 128)
 
     model, losses = GPT(len(alphabet)), []
     optimizer = tl.optim.AdamW(model.parameters(), lr=args.lr)
@@ -97,11 +101,11 @@ def main(argv=None):
     for step in range(args.steps + 1):
         if step % 250 == 0 or step == args.steps:
             with tl.no_grad():
-                losses.append(loss_on(model, held_out, 4 * BATCH).item())
+                losses.append(loss_on(model, held_out).item())
             print(f"step {step:5}  held-out loss {losses[-1]:.3f}")
         if step < args.steps:
             optimizer.zero_grad()
-            loss_on(model, train, BATCH).backward()
+            loss_on(model, snippets_of(train, BATCH)).backward()
             nn.utils.clip_grad_norm_(model.parameters(), 1.0)
             optimizer.step()
             schedule.step()

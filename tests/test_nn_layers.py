@@ -267,6 +267,8 @@ def test_init(torch, call):
 @pytest.mark.parametrize(
     ("call", "message"),
     [
+        ("nn.Linear(3, 4)(ones(3, 2))", "in_features"),
+        ("nn.functional.linear(ones(4, 3), ones(2, 3), ones(4, 2))", r"\(out,\)"),
         ("nn.Conv2d(3, 4, 3)(ones(2, 1, 8, 8))", "3 channels"),
         ("nn.Conv2d(3, 4, 5)(ones(2, 3, 4, 4))", "does not fit"),
         ("nn.Conv2d(3, 4, 3, groups=2)", "must divide"),

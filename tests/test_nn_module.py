@@ -181,8 +181,9 @@ def test_containers():
     table = nn.ModuleDict({"a": a})
     table["b"] = b
     assert dict(table.items()) == {"a": a, "b": b} and table.b is b and "a" in table
-    with pytest.raises(TypeError, match="must be a Module"):
-        nn.Sequential(nn.ReLU)
+    for mistake in (nn.ReLU, [a], None):
+        with pytest.raises(TypeError, match="holds modules"):
+            nn.Sequential(mistake)
     with pytest.raises(KeyError, match="taken"):
         table["train"] = a
 

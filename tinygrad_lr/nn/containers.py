@@ -10,6 +10,15 @@ class _Container(Module):
     def _held(self) -> dict[str, Module]:
         return {name: x for name, x in self.__dict__.items() if isinstance(x, Module)}
 
+    def add_module(self, name: str, module: Module | None) -> None:
+        """Add or replace the module of this name."""
+        if not isinstance(module, Module):
+            raise TypeError(
+                f"{type(self).__name__} holds modules, such as nn.ReLU() or nn.Identity(), and "
+                f"got {module!r}. To pass a list to Sequential, write Sequential(*layers)."
+            )
+        super().add_module(name, module)
+
     def __len__(self) -> int:
         return len(self._held())
 

@@ -2,6 +2,7 @@
 
 from typing import Any, Unpack
 
+from ..core.op import apply
 from ..core.tensor import Tensor
 from ..ops.creation import Options, zeros
 from . import functional as F
@@ -35,7 +36,7 @@ class Linear(Weighted):
         super().__init__((out_features, in_features), bias, options)
 
     def forward(self, input: Tensor) -> Tensor:
-        return F.linear(input, self.weight, self.bias)
+        return apply(F.linear, (input, self.weight, self.bias))
 
 
 class Embedding(Module):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextvars
 import inspect
+import reprlib
 import textwrap
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from operator import attrgetter
@@ -235,12 +236,9 @@ class Module:
                 settings.append(f"{name}={value!r}")
         return ", ".join(settings)
 
-    def __repr__(self, above: tuple[Module, ...] = ()) -> str:
-        lines = [
-            f"({name}): {Module.__repr__(child, (*above, self))}"
-            for name, child in self._members(above).items()
-            if isinstance(child, Module)
-        ]
+    @reprlib.recursive_repr()
+    def __repr__(self) -> str:
+        lines = [f"({name}): {x!r}" for name, x in self._members().items() if isinstance(x, Module)]
         inside = self.extra_repr()
         if lines:
             inside = "\n" + textwrap.indent("\n".join([inside, *lines]).lstrip(), "  ") + "\n"

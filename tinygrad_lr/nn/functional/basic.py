@@ -11,12 +11,18 @@ from ...ops.piecewise import where
 from ...ops.random import rand
 
 
-@op(shapes="(...,k),(m,k),(m)", expects="the input's last axis must be the weight's second")
+@op(
+    shapes="(...,k),(m,k),(m)",
+    expects="expected (..., in), (out, in) and (out,): check in_features",
+)
 def linear(input: Array, weight: Array, bias: Array = None) -> Array:
     """input @ weight.T + bias"""
-    out = input @ weight.T if input.ndim <= 2 else as_rows(input) @ weight.T
-    out = out if bias is None else out + bias
-    return out if input.ndim <= 2 else out.reshape((*input.shape[:-1], weight.shape[0]))
+    if weight.ndim != 2 or getattr(bias, "ndim", 0) > 1:
+        raise ValueError("the weight must be a matrix, and the bias a vector")
+    if input.ndim > 2:  # one large product is quicker than many small ones
+        out = linear.forward(as_rows(input), weight, bias)
+        return out.reshape((*input.shape[:-1], weight.shape[0]))
+    return input @ weight.T if bias is None else input @ weight.T + bias
 
 
 @linear.derivative("input")
@@ -28,12 +34,12 @@ def _(grad: Array, weight: Array) -> Array:
 
 @linear.derivative("weight")
 def _(grad: Array, input: Array) -> Array:
-    return as_rows(grad).T @ as_rows(input)
+    return grad.T @ input if grad.ndim == 2 else as_rows(grad).T @ as_rows(input)
 
 
 @linear.derivative("bias")
 def _(grad: Array) -> Array:
-    return total(as_rows(grad), (0,), False)
+    return total(grad if grad.ndim == 2 else as_rows(grad), (0,), False)
 
 
 def integers(what: str, x: Tensor) -> Array:

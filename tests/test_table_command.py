@@ -11,7 +11,7 @@ import pytest
 
 import tinygrad_lr as tl
 from tinygrad_lr.cli import main
-from tinygrad_lr.tables import Model
+from tinygrad_lr.tables import Model, fitting
 
 VERSION_1 = Path(__file__).parent / "fixtures" / "table_model_v1.safetensors"
 
@@ -174,6 +174,18 @@ def test_a_diverging_run_names_the_learning_rate_and_writes_nothing(refuse):
         "train t.csv --optimizer sgd --lr 50 --save m --plot p.png"
     )
     assert Path("m").read_text() == "old" and not Path("p.png").exists()
+
+
+def test_only_long_runs_are_compiled(run, monkeypatch):
+    pytest.importorskip("numba")
+    compiled, jit = [], tl.jit
+    monkeypatch.setattr(tl, "jit", lambda step: compiled.append(jit(step)) or compiled[-1])
+    line = "train t.csv --json --epochs 20 --device cpu"
+    eager = run(line)["history"]
+    assert not compiled
+    monkeypatch.setattr(fitting, "JIT_STEPS", 40)
+    np.testing.assert_allclose(run(line)["history"], eager, rtol=0.01)
+    assert compiled[0].eager_reason is None and compiled[0].traces <= 2
 
 
 def test_plot(run):

@@ -56,6 +56,9 @@ SAME = {
     "thousands points": GERMAN.replace("1200", "1.200").replace("13000", "13.000,0"),
     "thousands spaces": GERMAN.replace("13000", "13\xa0000"),
     "thousands commas": CLEAN.replace("1200", '"1,200"'),
+    "a mark for each column": GERMAN.replace("1200", "1200.0")
+    .replace("950", "950.00")
+    .replace(";7", ";7.0"),
     "currency": CLEAN.replace("950", "$950"),
     "typography": CLEAN.replace("-2", "−2").replace("950", "９５０"),
     "NA": CLEAN.replace(",,", ",NA,"),
@@ -82,8 +85,9 @@ def test_same_as_the_clean_file(read, name):
 
 
 @pytest.mark.parametrize("text", [CLEAN, GERMAN])
-def test_no_header_loses_no_row(read, text):
-    table = read(text.split("\n", 1)[1])
+@pytest.mark.parametrize("titled", [False, True])
+def test_no_header_loses_no_row(read, text, titled):
+    table = read(text.replace("\n", "\nFruit" + text[4] * 3 + "\n", int(titled)).split("\n", 1)[1])
     assert not table.has_header
     check(table)
 
@@ -158,6 +162,7 @@ def test_columns_are_chosen_by_name_position_or_range(read):
         ("x", lambda i: f"{i % 3 + 1}.1.2024", "dates or times"),
         ("x", lambda i: f"{i % 3 + 1} Jan 2024", "dates or times"),
         ("x", lambda i: f'"January {i % 3 + 1}, 2024"', "dates or times"),
+        ("Date sold", lambda i: 45000 + i % 9, "dates or times"),
         ("x", lambda i: 0.1, "constant"),
         ("x", lambda i: "NA", "empty"),
         ("year", lambda i: 1950 + i, None),

@@ -67,11 +67,15 @@ def learn_input(table: Table, name: str, rows: Array, keep: bool, categorical: b
         known = values[rows][~np.isnan(values[rows])]
         if known.size == 0 or known.min() == known.max():
             return {"unused": "constant" if known.size else "empty"}
+        if not keep and re.search(r"(?i:(^|[\W_])date)\b|Date\b", name) and known.min() > 20_000:
+            return {"unused": "dates or times"}  # a spreadsheet's day numbers, or 20240131
         if not keep and _numbers_the_rows(name, values) and len(table.names) > 2:
             return {"unused": "an id"}
         return mean_and_scale(known) | {"missing": int(np.isnan(values).sum())}
     if kind == "dates" and not keep:
         return {"unused": "dates or times"}
+    if not keep and table.frame[name].nunique() > max(10_000, len(table.frame) / 2):
+        return {"unused": "ids or free text"}  # plain enough without reading each cell
     labels, codes = table.labels(name)
     counts = np.bincount(codes[rows], minlength=len(labels))
     seen = {labels[i]: counts[i] for i in np.argsort(-counts, kind="stable") if counts[i]}

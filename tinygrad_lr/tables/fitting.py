@@ -1,6 +1,7 @@
 """The training loop, and the scores of its result."""
 
 import copy
+import importlib.util
 import itertools
 import math
 from collections.abc import Callable, Sequence
@@ -16,7 +17,7 @@ from ..core.tensor import Tensor
 from ..nn import functional as F
 
 LEARNING_RATES = {"adam": 0.003, "adamw": 0.003, "rmsprop": 0.001, "sgd": 0.01}
-JIT_STEPS = 20_000  # about where compiling a step has paid for itself
+JIT_STEPS = 10_000  # about where compiling a step has paid for itself
 Progress = Callable[[int, int, float, float], None]  # epoch, of how many, and its two losses
 
 
@@ -85,10 +86,12 @@ def fit(
             f"probably too high, so try --lr {min(lr / 10, LEARNING_RATES[settings.optimizer]):g}"
         )
 
+    worth_it = epochs * steps >= JIT_STEPS and device == "cpu" and importlib.util.find_spec("numba")
+    take_step = tl.jit(step) if worth_it else step
     history: list[list[float]] = []
     best, lowest = {}, math.inf
     for epoch in range(1, epochs + 1):
-        loss = sum(finite(step(x, y)) for x, y in batches) / steps
+        loss = sum(finite(take_step(x, y)) for x, y in batches) / steps
         schedule.step()
         with tl.no_grad():
             validation = finite(loss_of(network(check_x), check_y))

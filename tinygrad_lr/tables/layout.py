@@ -76,6 +76,12 @@ def find_header(rows: Rows, width: int, sure: bool) -> int | None:
     return top
 
 
+def last_title(rows: Rows, width: int) -> int:
+    """In a table with no header, the last of the top rows that hold a lone phrase; or 0."""
+    titles = itertools.takewhile(lambda n: is_word(rows[n][0]) and not any(rows[n][1:]), rows)
+    return max(titles, default=0) if width > 2 else 0  # in a narrow table, that could be data
+
+
 def _fits(row: list[str], width: int, rows: Rows) -> bool:
     """Whether a row is as wide as the table, give or take a separator at the end of lines."""
     if len(row) == width - 1:

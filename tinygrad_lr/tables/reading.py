@@ -76,7 +76,7 @@ class Table:
         ], codes
 
     def parsed(self, name: str) -> bool:
-        """Whether pandas found nothing but numbers and empty cells in a column."""
+        """Whether pandas found nothing but numbers and gaps in a column."""
         return self.frame[name].dtype.kind in "iuf"
 
     def numbers(self, name: str, fix: str = "correct or empty the cell") -> Array:
@@ -87,6 +87,9 @@ class Table:
         else:
             texts, codes = self.distinct(name)
             read = [cells.number(text, self.decimal) for text in texts]
+            if read.count(None) > len(read) / 2:  # it may be pasted in, with the other decimal mark
+                other = [cells.number(text, ".,".strip(self.decimal)) for text in texts]
+                read = read if None in other else other
             values = np.array([np.inf if value is None else value for value in read])[codes]
         if (stray := np.flatnonzero(np.isinf(values))).size:
             raise ValueError(
@@ -138,20 +141,19 @@ def read_table(
     top = None if header is False else layout.find_header(rows, width, sure=bool(header))
     top = (top or min(rows)) if header else top
     names = _names(rows[top] if top else [], width)
-    decimal = decimal or layout.find_decimal(
-        {n: row for n, row in rows.items() if n > (top or 0)}, separator
-    )
-    filled = _filled_rows(data, separator, width, top or 0)
+    above = top or layout.last_title(rows, width)
+    decimal = decimal or layout.find_decimal({n: rows[n] for n in rows if n > above}, separator)
+    filled = _filled_rows(data, separator, width, above)
     if not filled.size:
         raise ValueError(f"{path} has a header and no rows below it")
     with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
         frame = pd.read_csv(
             io.BytesIO(data), sep=separator, decimal=decimal, skipinitialspace=True,
             names=names, usecols=range(width), skiprows=int(filled[0]) - 1, skip_blank_lines=False,
-            keep_default_na=False, na_values=[""],
+            keep_default_na=False, na_values=cells.MISSING,
         )  # fmt: skip
     frame.index += filled[0]
-    notes = [f"skipped what is above the header in row {top}"] if top and top > min(rows) else []
+    notes = [f"skipped the title in row {n}" for n in rows if n <= above and n != top][:3]
     if TOTAL.fullmatch(next(iter(map(cells.tidy, frame.loc[filled[-1]].dropna())), "")):
         notes.append(f"skipped the totals in row {filled[-1]}")
         filled = filled[:-1]

@@ -62,7 +62,7 @@ def loss_on(model, snippets):
 
 
 @tl.no_grad()
-def continued(model, codes, count, temperature=0.7):
+def continued(model, codes, count, temperature):
     """Draw one character after another. A lower temperature favours the likely ones."""
     for _ in range(count):
         scores = model(tl.tensor([codes[-CONTEXT:]]))[0, -1]
@@ -77,9 +77,12 @@ def main(argv=None):
     parser.add_argument("--lr", type=float, default=0.01, help="the learning rate at the start")
     parser.add_argument("--prompt", default="", help="the text to continue")
     parser.add_argument("--length", type=int, default=400, help="how many characters to write")
+    parser.add_argument("--temperature", type=float, default=0.7, help="how daring its choices are")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--device", choices=["cpu", "cuda"], default=tl.get_default_device())
     args = parser.parse_args(argv)
+    if args.steps < 0 or not args.temperature > 0:
+        parser.error("expected 0 or more steps, and a temperature above 0")
     tl.set_default_device(args.device)
     tl.manual_seed(args.seed)
 
@@ -111,7 +114,8 @@ def main(argv=None):
             schedule.step()
 
     start = [code[character] for character in args.prompt or text[0]]
-    print("".join(alphabet[i] for i in continued(model, start, args.length)))
+    codes = continued(model, start, args.length, args.temperature)
+    print("".join(alphabet[i] for i in codes))
     return losses
 
 

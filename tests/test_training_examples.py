@@ -30,7 +30,8 @@ def test_two_moons(tmp_path):
 
 def test_gpt_learns_a_text_of_ones_own(tmp_path, capsys):
     (path := tmp_path / "text.txt").write_text("één twee drie " * 100, encoding="utf-8")
-    run("gpt", "--text", path, "--steps", 50, "--prompt", "één tw", "--length", 11)
+    writing = ("--prompt", "één tw", "--length", 11, "--temperature", 0.05)
+    run("gpt", "--text", path, "--steps", 80, *writing)
     assert capsys.readouterr().out.endswith("één twee drie één\n")
 
 

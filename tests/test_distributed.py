@@ -76,6 +76,11 @@ def mpiexec(ranks, folder, *arguments):
     return subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True, timeout=90)
 
 
+def assert_ended(result, message):
+    assert result.returncode != 0 and message in result.stderr
+    assert "TIMED OUT" not in result.stdout + result.stderr
+
+
 @pytest.mark.parametrize("ranks", [2, 3])
 def test_ranks_learn_the_weights_of_one_process(tmp_path, ranks):
     from common import close
@@ -100,9 +105,18 @@ def test_ranks_learn_the_weights_of_one_process(tmp_path, ranks):
     ],
 )
 def test_a_fault_on_one_rank_ends_the_job(tmp_path, program, message):
-    result = mpiexec(2, tmp_path, __file__, program)
-    assert result.returncode != 0 and message in result.stderr
-    assert "TIMED OUT" not in result.stdout + result.stderr
+    assert_ended(mpiexec(2, tmp_path, __file__, program), message)
+
+
+@pytest.mark.parametrize("start", ["pass", "from mpi4py import MPI"])
+def test_an_exception_before_the_first_call_ends_the_job(tmp_path, start):
+    program = f"""
+import os, tinygrad_lr as tl
+{start}
+assert os.environ.get("PMI_RANK", os.environ.get("PMIX_RANK")) == "0", "no " + "data"
+tl.distributed.broadcast_parameters(tl.nn.Linear(1, 1))
+"""
+    assert_ended(mpiexec(2, tmp_path, "-c", program), "no data")
 
 
 def test_the_example_gives_one_result_on_one_rank_and_two(tmp_path):

@@ -6,6 +6,8 @@ weights and step with the same averaged gradient, so their weights stay equal.
 
 import atexit
 import functools
+import os
+import signal
 import sys
 import zlib
 from collections.abc import Iterable
@@ -80,7 +82,7 @@ class _Job:
             raise ImportError("this needs mpi4py: pip install 'tinygrad-lr[mpi]'") from error
         self.mpi, self.world, self.exchanges = MPI, MPI.COMM_WORLD.Dup(), 0
         if self.world.size > 1:
-            self.report, sys.excepthook = sys.excepthook, self.abort
+            sys.excepthook = _end_all_ranks
         # On leaving, each rank tells the next how many exchanges it took part in.
         self.last_exchange = np.zeros(1, np.int64)
         self.previous = (self.world.rank - 1) % self.world.size
@@ -111,11 +113,17 @@ class _Job:
             self.world.Send(np.array(self.exchanges), (self.world.rank + 1) % self.world.size)
             self.farewell.Wait()
 
-    def abort(self, *error: Any) -> None:
-        self.report(*error)
-        print(f"rank {self.world.rank} failed, so all ranks stop", file=sys.stderr, flush=True)
-        sys.stdout.flush()
-        self.mpi.COMM_WORLD.Abort(1)
+
+def _end_all_ranks(*error: Any) -> None:
+    """Report an uncaught exception. An ordinary exit would then leave the other ranks waiting."""
+    _report(*error)
+    sys.stdout.flush()
+    print("tinygrad_lr: one rank has failed, so all of them stop", file=sys.stderr, flush=True)
+    if _job.cache_info().currsize:
+        _job().world.Abort(1)
+    signal.raise_signal(signal.SIGTERM)  # before MPI has started, only a signal alerts mpiexec
 
 
-_job = functools.cache(_Job)
+_job, _report = functools.cache(_Job), sys.excepthook
+if int(os.environ.get("PMI_SIZE", 1)) > 1:  # set by MPICH's mpiexec
+    sys.excepthook = _end_all_ranks

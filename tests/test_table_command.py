@@ -176,6 +176,13 @@ def test_a_diverging_run_names_the_learning_rate_and_writes_nothing(refuse):
     assert Path("m").read_text() == "old" and not Path("p.png").exists()
 
 
+def test_a_useless_model_is_called_so(capsys, refuse):
+    assert main(["train", "t.csv", "--lr", "100", "--epochs", "1"]) == 0
+    assert "worse than the baseline" in capsys.readouterr().err
+    write([["x", "y"]] + [[i / 2, i * 1e200] for i in range(20)])
+    assert "overflow" in refuse("train t.csv --epochs 1 --json")
+
+
 def test_only_long_runs_are_compiled(run, monkeypatch):
     pytest.importorskip("numba")
     compiled, jit = [], tl.jit

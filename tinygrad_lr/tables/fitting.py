@@ -6,6 +6,7 @@ import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -111,7 +112,7 @@ def _optimizer(name: str, parameters: list[nn.Parameter], lr: float) -> optim.Op
     )
 
 
-def regression_scores(predicted: Array, actual: Array) -> dict[str, float | None]:
+def regression_scores(predicted: Array, actual: Array) -> dict[str, Any]:
     """Errors in the target's units. R² = 1 - MSE / variance is None if the target never varies."""
     mse, variance = np.mean((predicted - actual) ** 2), actual.var(axis=0).mean()
     r2 = float(1 - mse / variance) if np.ptp(actual, axis=0).any() else None
@@ -119,7 +120,7 @@ def regression_scores(predicted: Array, actual: Array) -> dict[str, float | None
     return {"loss": float(mse), "rmse": math.sqrt(mse), "mae": mae, "r2": r2}
 
 
-def class_scores(predicted: Array, actual: Array) -> dict[str, float | None]:
+def class_scores(predicted: Array, actual: Array) -> dict[str, Any]:
     """Scores of class probabilities. Balanced accuracy is the mean of each class's accuracy."""
     right = predicted.argmax(axis=1) == actual
     given = predicted[np.arange(len(actual)), actual]

@@ -142,6 +142,11 @@ def train(
     history = fitting.fit(network, x[learn], wanted[learn], settings, progress)
     model = Model(network, sizes, table.names, table.has_header, inputs, targets, classes)
     scores = score(_finite(model.apply(x[test]), table.frame.index[test]), y[test])
+    baseline = score(np.broadcast_to(trivial, (len(test), len(trivial))), y[test])
+    if not np.isfinite(scores["loss"]):
+        raise ValueError("the squared errors overflow: give the target in larger units")
+    if scores["loss"] > baseline["loss"]:
+        table.notes.append("the model is worse than the baseline: try a lower --lr, or more rows")
     return model, {
         "rows": len(y),
         "rows_without_target": int((~known).sum()),
@@ -154,7 +159,7 @@ def train(
         "history": history,
         "test_loss": scores["loss"],
         "test": scores,
-        "baseline": score(np.broadcast_to(trivial, (len(test), len(trivial))), y[test]),
+        "baseline": baseline,
     }
 
 

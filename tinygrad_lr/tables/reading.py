@@ -1,9 +1,11 @@
 """Read a delimited text file, as people save them, into named columns."""
 
+import contextlib
+import csv
 import io
 import re
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -112,6 +114,15 @@ class Table:
         return list(labels), merged[np.argsort(spelled.index)][codes]
 
 
+@contextlib.contextmanager
+def _blaming_quotes() -> Iterator[None]:
+    try:
+        yield
+    except (csv.Error, pd.errors.ParserError) as error:
+        raise ValueError(f'a cell is too long, or its quote (") never closes: {error}') from error
+
+
+@_blaming_quotes()
 def read_table(
     path: str | Path,
     encoding: str = "utf-8",

@@ -224,6 +224,10 @@ def test_layer_norm_of_large_close_values():
     close(F.layer_norm(tl.tensor([9999.0, 10000, 10001]), (3,)), [-1.2247, 0, 1.2247], 1e-4)
 
 
+def test_linear_keeps_nan_even_against_a_weight_of_zero():
+    assert F.linear(tl.tensor([[math.nan], [1.0]]), tl.zeros(1, 1))[0].isnan()
+
+
 def test_an_empty_batch_through_linear():
     layer = nn.Linear(3, 2)
     layer(tl.zeros(0, 3)).sum().backward()

@@ -3,12 +3,20 @@
 import numpy as np
 
 from ...backend import Array, arange, cast, check_range, keep, total
+from ...backend.summation import BLOCK
 from ...core.op import apply, op
 from ...core.tensor import Tensor, wrap
 from ...ops.indexing import _index
 from ...ops.linalg import as_rows
 from ...ops.piecewise import where
 from ...ops.random import rand
+
+
+def _product(a: Array, b: Array) -> Array:
+    """a @ b. On small arrays `dot` costs half as much, but it loses a NaN times a lone 0."""
+    if type(a) is type(b) is np.ndarray and 1 < a.size < 10_000 and 1 < b.size < 10_000:
+        return a.dot(b)
+    return a @ b
 
 
 @op(
@@ -22,24 +30,27 @@ def linear(input: Array, weight: Array, bias: Array = None) -> Array:
     if input.ndim > 2:  # one large product is quicker than many small ones
         out = linear.forward(as_rows(input), weight, bias)
         return out.reshape((*input.shape[:-1], weight.shape[0]))
-    return input @ weight.T if bias is None else input @ weight.T + bias
+    out = _product(input, weight.T)
+    return out if bias is None else out + bias
 
 
 @linear.derivative("input")
 def _(grad: Array, weight: Array) -> Array:
     if grad.ndim <= 2:
-        return grad @ weight
+        return _product(grad, weight)
     return (as_rows(grad) @ weight).reshape((*grad.shape[:-1], weight.shape[1]))
 
 
 @linear.derivative("weight")
 def _(grad: Array, input: Array) -> Array:
-    return grad.T @ input if grad.ndim == 2 else as_rows(grad).T @ as_rows(input)
+    return _product(grad.T, input) if grad.ndim == 2 else as_rows(grad).T @ as_rows(input)
 
 
 @linear.derivative("bias")
 def _(grad: Array) -> Array:
-    return total(grad if grad.ndim == 2 else as_rows(grad), (0,), False)
+    if grad.ndim == 2 and grad.shape[0] <= BLOCK and grad.dtype.itemsize > 2:
+        return np.add.reduce(grad, 0)  # so few rows need none of total's care
+    return total(as_rows(grad), (0,), False)
 
 
 def integers(what: str, x: Tensor) -> Array:

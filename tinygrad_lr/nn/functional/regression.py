@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from ...backend import Array
 from ...core.op import apply, op
 from ...core.tensor import Tensor
@@ -33,7 +35,7 @@ def reduced(losses: Tensor, reduction: str) -> Tensor:
 @op(shapes="(...),(...)")
 def _mse_loss(input: Array, target: Array) -> Array:
     error = (input - target).reshape(-1)
-    return error @ error / math.prod(error.shape)
+    return np.dot(error, error) / error.shape[0]
 
 
 @_mse_loss.derivative("input")

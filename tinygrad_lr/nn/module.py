@@ -88,9 +88,10 @@ class Module:
         known = {id(module) for module in path}
         direct = {name: value for name, value in direct.items() if id(value) not in known}
         if loose:  # a list may only repeat what has a name already, which PyTorch's keys keep
-            for value in direct.values():
-                below = value._tree("", path) if isinstance(value, Module) else []
-                known.update([id(value)], (id(m) for *_, held in below for m in held.values()))
+            known.update(map(id, direct.values()))
+            for child in (value for value in direct.values() if isinstance(value, Module)):
+                for _, _, members in child._tree("", path):
+                    known.update(map(id, members.values()))
         return direct | {name: value for name, value in loose.items() if id(value) not in known}
 
     def _tree(

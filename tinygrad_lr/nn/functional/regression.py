@@ -19,7 +19,7 @@ def check_shapes(name: str, input: Tensor, target: Tensor) -> None:
 
 
 def known(reduction: str) -> str:
-    """`reduction`, once it is known to be one of the three."""
+    """`reduction`, if it is one of the three."""
     if reduction not in ("mean", "sum", "none"):
         raise ValueError(f"reduction must be 'mean', 'sum' or 'none', not {reduction!r}")
     return reduction

@@ -117,6 +117,7 @@ def test_a_long_float32_mean_is_accurate(view):
 def test_long_narrow_sums_are_accurate():
     close(tl.full((100000, 2), 0.5).half().mean(0), [0.5, 0.5])
     close(tl.full((10000, 2), 0.5).half().sum(0), [5000, 5000])
+    close(tl.tensor([300, 400]).half().norm(), 500)
     close(tl.full((1000000,), 0.1).cumsum(0)[-1], 100000, rtol=1e-6)
 
 

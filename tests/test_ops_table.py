@@ -82,6 +82,7 @@ AGREE = [
     *each("L @ R", **{"L @ R": "v@v m@v u@m m@w x@w x@v u@x x@x.mT c.T@x x[:,None]@x.mT e@m "
                                "e.T@e i@i.T i@i[0] m[:,:1]@v[None] x[:1]@x.mT"}),
     *lines("""
+    c.squeeze(np.int64(1)); (i + 2**40).masked_fill(b, 0.0)
     torch.logaddexp(m, v); torch.add(m, v, alpha=2); m.sub(other=v, alpha=0.5); torch.pow(2, m)
     torch.div(i, 2, rounding_mode="floor"); torch.div(i, 2, rounding_mode="trunc")
     torch.div(m, p, rounding_mode="trunc"); m ** 2; m ** 3; m ** 0; m ** 1; p ** -1; p ** -0.5
@@ -230,6 +231,8 @@ DEPARTURES = lines("""
     u8.all(-1)
 """)
 REFUSED = lines("""
+    m.sort(None); m.softmax(None); m.sum(1.0); torch.sum([1.0]); m.masked_select(i)
+    i.masked_fill(b, -math.inf); torch.randint(300, (1,), dtype=torch.uint8)
     m + u; m @ m; v @ u; s @ v; m.reshape(5, -1); m.view(-1, -1); m.sum(2); m.sum((0, 0))
     m.permute(0, 0); m.permute(0); m.expand(3, 5); m.expand(4); v.expand(-1, 4); m.squeeze(2)
     m.unsqueeze(3); m.size(2); s.size(0); m[3]; m[0, 0, 0]; m[:, k + 2]; m[p]; m[b.T]; m[1.0]
@@ -305,5 +308,5 @@ def test_agrees_with_pytorch(code, torch):
 @pytest.mark.parametrize("code", REFUSED)
 def test_refuses_what_pytorch_refuses(code, torch):
     for library in (torch, tl):
-        with pytest.raises((RuntimeError, TypeError, ValueError, IndexError)):
+        with pytest.raises((RuntimeError, TypeError, ValueError, IndexError, OverflowError)):
             run(code, library)

@@ -72,7 +72,7 @@ def compare_program(seed, torch):
         for name in variables:
             expected = host(theirs[name])
             assert ours[name].shape == expected.shape, (program, name)
-            assert np.allclose(host(ours[name]), expected), (program, name)
+            assert np.allclose(host(ours[name]), expected, equal_nan=True), (program, name)
 
     terms = " + ".join(f"({name} * {name}).sum() * {i + 1}" for i, name in enumerate(variables))
     finish = f"({terms}).backward()"
@@ -124,3 +124,14 @@ def test_a_write_around_a_copied_view_is_never_lost(view, write):
     if attempt(write, names) is None:
         close(names["v"], np.ones(names["v"].shape))
         assert x[0, 0] == 1
+
+
+def test_a_view_reshaped_in_place_stays_a_view():
+    x = T([[1.0, 2.0], [3.0, 4.0]])
+    h = x * 1
+    row = h[0]
+    first = row[0]
+    row.unsqueeze_(0)
+    row *= 5
+    (h.sum() + first).backward()
+    close(x.grad, [[10, 5], [1, 1]])

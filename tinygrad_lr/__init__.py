@@ -8,6 +8,7 @@ tensor(6.)
 """
 
 import importlib
+import os
 import typing
 from math import e, inf, nan, pi
 
@@ -105,3 +106,7 @@ else:
         if name in _NAMES:
             return getattr(importlib.import_module(f".{_NAMES[name]}", __name__), name)
         raise AttributeError(f"tinygrad_lr has no {name!r}: it offers a subset of PyTorch")
+
+
+if "PMI_SIZE" in os.environ:  # under mpiexec, an exception must end every rank from the start
+    importlib.import_module(".distributed", __name__)

@@ -70,8 +70,8 @@ def keep(x: Array, mask: Array) -> Array:
 @primitive
 def reduce(x: Array, name: str, axes: Shape, keepdims: bool) -> Array:
     """The "max", "min", "prod", "any" or "all" over `axes`."""
-    if type(x) is np.ndarray and x.size > 2048 and x.shape[-1] <= 32:
-        x = np.moveaxis(np.moveaxis(x, -1, 0).copy(), 0, -1)  # NumPy pays a call for each short row
+    if type(x) is np.ndarray and x.size > 256 and x.shape[-1] <= 32:
+        x = x.swapaxes(0, -1).copy().swapaxes(0, -1)  # NumPy pays a call for each short row
     return getattr(x, name)(axis=axes, keepdims=keepdims)
 
 
@@ -117,7 +117,8 @@ def assign(x: Array, value: Array, key: tuple[Any, ...]) -> Array:
 def check_range(index: Array, low: int, high: int, what: str) -> Array:
     """`index` itself, once every element is known to be in low..high - 1."""
     if index.size:
-        for extreme in (int(index.min()), int(index.max())):
+        flat = index.reshape(-1)
+        for extreme in (int(flat[flat.argmin()]), int(flat[flat.argmax()])):  # quicker than min()
             if not low <= extreme < high:
                 raise IndexError(f"{what} {extreme} is out of range: expected {low} to {high - 1}")
     return index

@@ -11,6 +11,7 @@ import numpy as np
 from .dispatch import Array, Shape, primitive
 
 BLOCK = 256  # values that may be added one after another in float32
+ONES = {code: np.ones(BLOCK, code) for code in "fd"}
 
 
 @primitive
@@ -27,7 +28,7 @@ def total(x: Array, axes: Shape, keepdims: bool) -> Array:
     kept = [axis for axis in order if axis not in axes]
     stored, count = x.transpose(order), math.prod(x.shape[axis] for axis in axes)
     if stored.flags.c_contiguous and kept and order[: len(kept)] == kept and count <= BLOCK:
-        sums = stored.reshape(-1, count) @ np.ones(count, x.dtype)
+        sums = stored.reshape(-1, count) @ ONES[x.dtype.char][:count]
     elif stored.flags.c_contiguous and order[: len(kept)] == kept:
         sums = np.add.reduce(stored.reshape(-1, count), 1)
     elif stored.flags.c_contiguous and order[len(axes) :] == kept:
@@ -35,15 +36,16 @@ def total(x: Array, axes: Shape, keepdims: bool) -> Array:
     else:
         exact = np.float64 if count > BLOCK else None
         return np.asarray(np.sum(x, axes, exact, keepdims=keepdims), x.dtype)
-    sums = sums.reshape([x.shape[axis] for axis in kept]).transpose(np.argsort(kept))
-    return np.expand_dims(sums, axes) if keepdims else sums
+    if kept != sorted(kept):
+        sums = sums.reshape([x.shape[axis] for axis in kept]).transpose(np.argsort(kept))
+    shape = [n if axis in kept else 1 for axis, n in enumerate(x.shape) if keepdims or axis in kept]
+    return sums.reshape(shape)
 
 
 def _add_rows(rows: Array) -> Array:
     """Add the rows of a matrix block by block, each block as one product with ones."""
-    ones = np.ones(BLOCK, rows.dtype)
-    whole = len(rows) // BLOCK * BLOCK
+    ones, whole = ONES[rows.dtype.char], (len(rows) - 1) // BLOCK * BLOCK
     rest = ones[: len(rows) - whole] @ rows[whole:]
-    return (
-        rest + _add_rows(ones @ rows[:whole].reshape(-1, BLOCK, rows.shape[1])) if whole else rest
-    )
+    if not whole:
+        return rest
+    return rest + _add_rows(ones @ rows[:whole].reshape(-1, BLOCK, rows.shape[1]))

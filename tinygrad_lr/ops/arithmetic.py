@@ -138,7 +138,7 @@ def _divisor(input: Array, other: Array) -> Array:
     """Integers have no inf or NaN, so NumPy would answer a division by zero with 0."""
     if np.result_type(*[getattr(x, "dtype", x) for x in (input, other)]).kind != "f":
         size = np.abs(other) if hasattr(other, "dtype") else np.array(abs(other))
-        backend.check_range(size, 1, 2**63, "the size of an integer divisor")
+        backend.check_range(size, 1, 2**63, "division by zero: the integer divisor")
     return other
 
 

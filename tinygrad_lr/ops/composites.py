@@ -46,8 +46,10 @@ def nan_to_num(input: Tensor, nan: float = 0, posinf: Any = None, neginf: Any = 
 
 def masked_select(input: Tensor, mask: Tensor) -> Tensor:
     """A vector of the elements where `mask` is true."""
+    if mask.dtype != np.bool_:
+        raise TypeError(f"masked_select needs a boolean mask, not {mask.dtype}")
     shape = np.broadcast_shapes(input.shape, mask.shape)
-    return input.expand(shape)[mask.bool().expand(shape)]
+    return input.expand(shape)[mask.expand(shape)]
 
 
 @numpy_names

@@ -1,6 +1,7 @@
 """Reading `dim` arguments."""
 
 import functools
+import operator
 from collections.abc import Sequence
 from typing import Any, cast
 
@@ -12,7 +13,7 @@ Dims = int | Sequence[int] | None
 
 def one_axis(dim: int, ndim: int) -> int:
     """`dim` as an axis that is not negative."""
-    if not -(ndim or 1) <= dim < (ndim or 1):
+    if not -(ndim or 1) <= operator.index(dim) < (ndim or 1):
         raise IndexError(f"dim {dim} is out of range for a tensor with {ndim} axes")
     return int(dim) % (ndim or 1)
 
@@ -34,6 +35,8 @@ def numpy_names(function: Function) -> Function:
 
     @functools.wraps(function)
     def renamed(*args: Any, **kwargs: Any) -> Any:
+        if args and type(args[0]) is list and "tensors" not in function.__annotations__:
+            raise TypeError(f"{function.__name__} takes a tensor, not a list: use tl.tensor(...)")
         for theirs, ours in (("axis", "dim"), ("keepdims", "keepdim")) if kwargs else ():
             if theirs in kwargs and ours not in kwargs:
                 kwargs[ours] = kwargs.pop(theirs)

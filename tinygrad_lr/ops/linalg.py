@@ -31,6 +31,8 @@ def _(grad: Array, other: Array) -> Array:
 def _(grad: Array, input: Array, other_shape: Shape) -> Array:
     if len(other_shape) == 1:
         return grad.reshape(-1) @ as_rows(input)
+    if input.ndim == 1:
+        return input[:, None] * grad
     return as_rows(input).T @ as_rows(grad) if len(other_shape) == 2 else input.mT @ grad
 
 
@@ -43,7 +45,7 @@ def matmul(input: Tensor, other: Tensor) -> Tensor:
     """input @ other: matrices in the last two axes, or vectors. The other axes broadcast."""
     if not getattr(input, "ndim", 0) or not getattr(other, "ndim", 0):
         raise TypeError("@ needs tensors with at least one axis: use * to multiply by a number")
-    if input.ndim == 1 and other.ndim > 1:
+    if input.ndim == 1 and other.ndim > 2:
         return apply(_matmul, (input[None], other)).squeeze(-2)
     return apply(_matmul, (input, other))
 

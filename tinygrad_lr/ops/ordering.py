@@ -46,7 +46,8 @@ def argmin(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tens
 @numpy_names
 def argsort(input: Tensor, dim: int = -1, descending: bool = False, stable: bool = True) -> Tensor:
     """The positions that would sort `dim`. Equal elements always keep their order."""
-    if (axis := _axis(input, dim)) is None:
+    axis = one_axis(dim, input.ndim)
+    if not input.ndim:
         return argmax(input)
     if not descending:
         return apply(_position, (input, "argsort", axis, False))

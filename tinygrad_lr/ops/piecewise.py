@@ -108,6 +108,8 @@ def where(condition: Tensor, input: Operand | None = None, other: Operand | None
 
 def masked_fill(input: Tensor, mask: Tensor, value: Operand) -> Tensor:
     """`input`, with `value` wherever `mask` is true."""
+    if input.dtype.kind != "f":  # or the other elements would pass through a float and be rounded
+        value = value.to(input.dtype) if isinstance(value, Tensor) else input.dtype.type(value)
     return where(mask, value, input).to(input.dtype)
 
 

@@ -22,6 +22,8 @@ def _draw(shape: Shape, kind: str, generator: Source, options: Options, *ends: i
     dtype, device, requires_grad = settings(np.int64 if whole else get_default_dtype(), **options)
     if not whole and dtype.kind != "f":
         raise TypeError(f"rand and randn make floats, not {dtype}: use randint")
+    if ends:
+        np.array([ends[0], ends[1] - 1], dtype)  # raises if the dtype cannot hold them
     array = backend.draw(shape, kind, dtype, device, generator, *ends)
     return wrap(array).requires_grad_(requires_grad)
 
@@ -93,7 +95,9 @@ def normal(
 def bernoulli(input: Tensor, *, generator: Source = None) -> Tensor:
     """1 with the probability that each element gives, and otherwise 0."""
     impossible = ~((input >= 0) & (input <= 1))
-    backend.check_range(impossible.sum()._array, 0, 1, "the count of probabilities outside 0 to 1,")
+    backend.check_range(
+        impossible.sum()._array, 0, 1, "bernoulli needs 0 <= p <= 1. Count of others:"
+    )
     return (rand(input.shape, generator=generator, **like(input, {})) < input).to(input.dtype)
 
 

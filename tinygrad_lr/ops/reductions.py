@@ -27,6 +27,13 @@ def _widened(input: Tensor, dtype: Any) -> Tensor:
     return input if dtype is None and input.dtype.kind != "u" else input.to(dtype or np.int64)
 
 
+def _safely(op: Op, input: Tensor, *options: Any) -> Tensor:
+    """Apply an op whose inner sum could overflow float16 although its result would not."""
+    if input.dtype.char == "e":
+        return apply(op, (input.float(), *options)).half()
+    return apply(op, (input, *options))
+
+
 @op(integers=True)
 def _sum(input: Array, axes: Shape, keepdim: bool) -> Array:
     return total(input, axes, keepdim)
@@ -58,10 +65,7 @@ def _(grad: Array, input_shape: Shape, axes: Shape) -> Array:
 @numpy_names
 def mean(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: Any = None) -> Tensor:
     """The mean over `dim`, or of everything."""
-    input = _widened(input, dtype)
-    if input.dtype.char == "e":  # the sum or the count could overflow float16
-        return mean(input.float(), dim, keepdim).half()
-    return apply(_mean, (input, axes_of(dim, input.ndim), keepdim))
+    return _safely(_mean, _widened(input, dtype), axes_of(dim, input.ndim), keepdim)
 
 
 @op(integers=True)
@@ -151,7 +155,7 @@ def norm(input: Tensor, p: Any = 2, dim: Dims = None, keepdim: bool = False) -> 
         return sum((input if p else input.sign()).abs(), dim, keepdim)
     if isinstance(p, str) and p != "fro":
         raise ValueError(f"norm takes a number or 'fro' for p, not {p!r}")
-    return apply(_norm, (input, axes_of(dim, input.ndim), keepdim, 2 if p in ("fro", None) else p))
+    return _safely(_norm, input, axes_of(dim, input.ndim), keepdim, 2 if p in ("fro", None) else p)
 
 
 def _deviations(x: Array, axes: Shape) -> Array:
@@ -194,9 +198,7 @@ def _spread(op: Op, formula: str) -> Callable[..., Tensor]:
             return spread(input, None, dim)
         axes = axes_of(dim, input.ndim)
         count = _count(input.shape, axes) - (unbiased if correction is None else correction)
-        wide = input.float() if input.dtype.char == "e" else input
-        out = apply(op, (wide, axes, keepdim, max(count, 0)))
-        return out if wide is input else out.half()
+        return _safely(op, input, axes, keepdim, max(count, 0))
 
     spread.__name__, spread.__doc__ = op.name, formula
     return numpy_names(spread)
@@ -225,7 +227,7 @@ def _(grad: Array, axes: Shape, out: Array) -> Array:
 @numpy_names
 def softmax(input: Tensor, dim: int, dtype: Any = None) -> Tensor:
     """exp(input) / sum(exp(input)) along `dim`: scores as probabilities."""
-    return apply(_softmax, (_widened(input, dtype), axes_of(dim, input.ndim)))
+    return apply(_softmax, (_widened(input, dtype), axes_of([dim], input.ndim)))
 
 
 @op
@@ -242,7 +244,7 @@ def _(grad: Array, axes: Shape, out: Array) -> Array:
 @numpy_names
 def log_softmax(input: Tensor, dim: int, dtype: Any = None) -> Tensor:
     """log(softmax(input)), without underflow."""
-    return apply(_log_softmax, (_widened(input, dtype), axes_of(dim, input.ndim)))
+    return apply(_log_softmax, (_widened(input, dtype), axes_of([dim], input.ndim)))
 
 
 @op

@@ -51,7 +51,7 @@ def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
 @numpy_names
 def squeeze(input: Tensor, dim: Dims = None) -> Tensor:
     """Without the axes of size 1, or only those of them in `dim`."""
-    axes = () if dim in ((), []) else axes_of(dim, input.ndim)
+    axes = () if isinstance(dim, Sequence) and not dim else axes_of(dim, input.ndim)
     shape = tuple(n for axis, n in enumerate(input.shape) if n != 1 or axis not in axes)
     return make_view(_reshape, input, shape, even_if_copied=True)
 

@@ -40,7 +40,8 @@ def usual_fix(op: str) -> str:
 
 
 def numbers(array: Array) -> Any:
-    """An array on the host. Inside `vmap`, that is the whole batch."""
+    """An array's or a tensor's numbers, on the host. Inside `vmap`, that is the whole batch."""
+    array = array._array if isinstance(array, Tensor) else array
     while getattr(array, "batches", ()):
         array = array.base
     return to_host(array)
@@ -48,8 +49,7 @@ def numbers(array: Array) -> Any:
 
 def flaw(*values: Any) -> str | None:
     """The worst that these arrays, tensors or numbers hold: "NaN", "infinity" or None."""
-    given = [x._array if isinstance(x, Tensor) else x for x in values]
-    arrays = [numbers(x) for x in given if isinstance(x, float) or hasattr(x, "device")]
+    arrays = [numbers(x) for x in values if isinstance(x, float) or hasattr(x, "dtype")]
     bad = [array for array in arrays if not np.isfinite(array).all()]
     return "NaN" if any(np.isnan(array).any() for array in bad) else "infinity" if bad else None
 

@@ -2,6 +2,7 @@
 
 import argparse
 import re
+import sys
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -13,13 +14,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser._negative_number_matcher = re.compile(r"-[^-]")  # "-log(p)" is a formula, not an option
 
 
-def run(args: argparse.Namespace) -> None:
+def run(args: argparse.Namespace) -> int:
     """Print the account of the formula, and write its page if asked."""
     from pathlib import Path
 
     from ..explainer.formula import explain_formula
 
-    story = explain_formula(args.formula, args.values)
+    try:
+        story = explain_formula(args.formula, args.values)
+    except ValueError as error:  # printed here, so that the mark stays under its place
+        print(f"tinygrad-lr: error: {error}", file=sys.stderr)
+        return 1
     if args.why and all(value.name != args.why for value in story.values):
         raise ValueError(f"--why {args.why}: the formula has no such variable")
     print(story)
@@ -28,3 +33,4 @@ def run(args: argparse.Namespace) -> None:
     if args.html:
         Path(args.html).write_text(story.html(), encoding="utf-8")
         print(f"\nWrote {args.html}: open it in a browser.")
+    return 0

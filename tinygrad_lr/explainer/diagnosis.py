@@ -31,9 +31,10 @@ _STOPS = {
     "sigmoid tanh softmax erf": "it is saturated: its input is so large that the curve is flat "
     "there. Scale the inputs, start from smaller weights, or use a loss that takes logits",
     "where": "its mask chose the other branch there",
-    "clamp hardtanh": "its input is outside the limits there, where the result is constant",
+    "dropout": "it dropped those elements on this pass",
+    "clamp": "its input is outside the limits there, where the result is constant",
     "maximum minimum amax amin max_pool": "only the element that wins gets a gradient",
-    "slice index embedding": "only the elements that were selected get a gradient",
+    "slice index nll_loss": "only the elements that were selected get a gradient",
     "assign": "what was overwritten has no effect on the result",
     "sign floor ceil round floor_divide": "it is a step function, flat wherever it has a slope",
 }
@@ -134,18 +135,24 @@ def _stopper(value: Value) -> Share | None:
     """The step that put most of the zeros into a value's gradient."""
     gains = {}
     for share in _path(value):
-        incoming = np.mean(share.step.grad == 0)
-        gains[share] = np.mean(share.grad == 0) - incoming
+        incoming = _zero_part(share.step.grad)
+        gains[share] = _zero_part(share.grad) - incoming
         if not incoming or (incoming < 1 and not value.grad.any()):
             break
     return max((share for share in gains if gains[share] > 0), key=gains.__getitem__, default=None)
+
+
+def _zero_part(array: Any) -> float:
+    return np.sum(array == 0) / max(array.size, 1)
 
 
 def _zeros(value: Value) -> list[str]:
     count, size = np.sum(value.grad == 0), value.grad.size
     start = "It is zero" if count == size else f"It is zero in {count} of {size} elements"
     if share := _stopper(value):
-        stop = share.step.output
+        stop, given = share.step.output, share.step.grad
+        if rms(given) < np.finfo(given.dtype).tiny:
+            return [f"{start}: it has shrunk below what {given.dtype} can hold.", *_scale(stop)]
         return _blame(f"{start}. The gradient stops at {_at(stop)}: {_reason(share)}.", stop)
     for x in [value, *(share.step.output for share in _path(value))]:
         if x.uses and not x.grad.all() and not x.uses[-1].total.all() and len(x.uses) > 1:

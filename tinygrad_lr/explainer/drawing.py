@@ -8,7 +8,7 @@ from .account import brief
 from .layout import Layout
 from .records import Value
 
-MOST_BOXES = 2_500  # a picture or a page of a larger graph shows those nearest the output
+MOST_BOXES = 5_000  # a picture or a page of a larger graph shows those nearest the output
 BOX_HEIGHT, LETTER = 72, 7.9
 # Boxes are opaque and lines are mid-grey, so the picture reads on any background.
 STYLE = """
@@ -45,7 +45,7 @@ def slope(parent: Value, value: Value) -> str:
     shares = [share.grad for share in parent.uses if share.step.output is value]
     if not shares or shares[0].size != 1:
         return ""
-    return f"×{sum(share.item() for share in shares) / value.grad.item() + 0:.3g}"
+    return f"× {sum(share.item() for share in shares) / value.grad.item() + 0:.3g}"
 
 
 def svg(everything: list[Value]) -> str:

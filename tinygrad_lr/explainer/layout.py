@@ -6,7 +6,10 @@ An edge that passes a row takes a narrow place in it, which all edges from one v
 
 import bisect
 import collections
+import graphlib
 import itertools
+import math
+import statistics
 from dataclasses import dataclass, field
 
 from .names import shared
@@ -23,8 +26,11 @@ class Spot:
     row: int
     width: float
     x: float = 0.0
-    above: list["Spot"] = field(default_factory=list)
+    above: dict["Spot", int] = field(default_factory=dict)  # and the longest path through each
     below: list["Spot"] = field(default_factory=list)
+
+
+Rows = list[list[Spot]]
 
 
 class Layout:
@@ -32,17 +38,15 @@ class Layout:
 
     def __init__(self, values: list[Value]) -> None:
         self.users: dict[Value, list[Value]] = {value: [] for value in values}
+        self.parents = {x: [p for p in dict.fromkeys(x.parents) if p in self.users] for x in values}
         for value in values:
-            for parent in dict.fromkeys(value.parents):
-                self.users.get(parent, []).append(value)
+            for parent in self.parents[value]:
+                self.users[parent].append(value)
         self.scopes = {value: self._scope(value) for value in values}
         self.trunks = self._trunks(self._rows(values))
-        rows = self._first_order(values)
-        _untangle(rows)
-        _straighten(rows)
-        left = min(spot.x - spot.width / 2 for row in rows for spot in row)
-        for spot in itertools.chain(*rows):
-            spot.x -= left
+        self._link(values)
+        rows = _untangle(_first_order([self.trunks[value][0] for value in values]))
+        _place(rows, _columns(rows))
         self.height = len(rows)
         self.width = max(row[-1].x + row[-1].width / 2 for row in rows)
 
@@ -51,29 +55,28 @@ class Layout:
         if value.op or not self.users[value]:
             return value.scope
         scope = self.users[value][0].scope
-        return shared(scope, value.scope) if value.scope or value.named else scope
+        return shared(scope, value.scope) if value.named else scope
 
     def _rows(self, values: list[Value]) -> dict[Value, int]:
         """Put each value as late as it can be, and start new rows wherever the module changes."""
+        starts: dict[tuple[str, ...], int] = {}  # where the current run of each scope began
+        scope: tuple[str, ...] = ()
+        order = {}
+        for i, value in enumerate(values):
+            own = self.scopes[value]
+            inner = own if value.op or not self.users[value] else self.users[value][0].scope
+            for depth in range(len(shared(scope, inner)), len(inner)):
+                starts[inner[: depth + 1]] = i
+            # A leaf from outside goes just before the module that uses it.
+            order[value] = (i if own == inner else starts[inner[: len(own) + 1]], len(own))
+            scope = inner
         depths: dict[Value, int] = {}
-        floor, deepest, scope = 0, -1, self.scopes[values[-1]]
-        waiting: list[Value] = []  # leaves from outside, until their user's module is complete
-        for value in reversed(values):
-            if not value.op and self.users[value] and self.scopes[value] != scope:
-                waiting.append(value)
-                continue
-            inside = len(shared(scope, self.scopes[value]))
-            ready = [leaf for leaf in waiting if len(self.scopes[leaf]) >= inside < len(scope)]
-            waiting = [leaf for leaf in waiting if leaf not in ready]
-            for item in [*sorted(ready, key=lambda x: -len(self.scopes[x])), value]:
-                if self.scopes[item] != scope:
-                    floor, scope = deepest + 1, self.scopes[item]
-                depths[item] = max([floor, *(depths[user] + 1 for user in self.users[item])])
-                deepest = max(deepest, depths[item])
-        for leaf in sorted(waiting, key=lambda x: -len(self.scopes[x])):
-            if self.scopes[leaf] != scope:
-                deepest, scope = deepest + 1, self.scopes[leaf]
-            depths[leaf] = deepest
+        floor, deepest = 0, -1
+        for value in sorted(values, key=order.__getitem__)[::-1]:
+            if self.scopes[value] != scope:
+                floor, scope = deepest + 1, self.scopes[value]
+            depths[value] = max([floor, *(depths[user] + 1 for user in self.users[value])])
+            deepest = max(deepest, depths[value])
         return {value: deepest - depths[value] for value in values}
 
     def _trunks(self, rows: dict[Value, int]) -> dict[Value, list[Spot]]:
@@ -83,84 +86,105 @@ class Layout:
             room -= spans[value] - 1
             lanes = range(1, spans[value] if room >= 0 else 0)
             trunks[value] = [Spot(rows[value], 1), *(Spot(rows[value] + i, LANE) for i in lanes)]
-        for value in rows:
-            links = list(itertools.pairwise(trunks[value]))
-            for parent in dict.fromkeys(value.parents):
-                if parent in rows:
-                    last = trunks[parent][: rows[value] - rows[parent]][-1]
-                    links.append((last, trunks[value][0]))
-            for upper, lower in links:
-                upper.below.append(lower)
-                lower.above.append(upper)
         return trunks
 
-    def _first_order(self, values: list[Value]) -> list[list[Spot]]:
-        """Depth first from the output, which draws any tree without a crossing."""
-        rows, seen = collections.defaultdict(list), set()
-        stack = [self.trunks[value][0] for value in values]
-        while stack:
-            if (spot := stack.pop()) not in seen:
-                seen.add(spot)
-                spot.x = len(rows[spot.row])
-                rows[spot.row].append(spot)
-                stack += reversed(spot.above)
-        return [rows[i] for i in range(len(rows))]
+    def _link(self, values: list[Value]) -> None:
+        """Join the spots, and weigh each link by the longest chain of ops that it is part of."""
+        behind, ahead = dict.fromkeys(values, 0), dict.fromkeys(values, 0)
+        for value in values:
+            behind[value] = max((behind[x] + 1 for x in self.parents[value]), default=0)
+        for value in reversed(values):
+            ahead[value] = max((ahead[x] + 1 for x in self.users[value]), default=0)
+        for value in values:
+            end = self.trunks[value][0]
+            for parent in self.parents[value]:
+                trunk, weight = self.trunks[parent], behind[parent] + ahead[value]
+                lower = end
+                for upper in reversed(trunk[: end.row - trunk[0].row]):
+                    if upper.row + 1 < lower.row or lower.above.get(upper, -1) >= weight:
+                        break
+                    upper.below += [] if upper in lower.above else [lower]
+                    lower.above[upper], lower = weight, upper
 
 
-def _middle(spots: list[Spot], default: float) -> float:
-    return sum(spot.x for spot in spots) / len(spots) if spots else default
+def _first_order(spots: list[Spot]) -> Rows:
+    """Depth first from the output, which draws any tree without a crossing."""
+    rows: dict[int, list[Spot]] = collections.defaultdict(list)
+    seen = set()
+    while spots:
+        if (spot := spots.pop()) not in seen:
+            seen.add(spot)
+            spot.x = len(rows[spot.row])
+            rows[spot.row].append(spot)
+            inputs = list(spot.above)
+            if len(inputs) == 3:  # the main path goes in the middle, as between weight and bias
+                inputs.insert(1, inputs.pop(inputs.index(max(inputs, key=spot.above.__getitem__))))
+            spots += reversed(inputs)
+    return [rows[i] for i in range(len(rows))]
 
 
-def _untangle(rows: list[list[Spot]]) -> None:
+def _untangle(rows: Rows) -> Rows:
     """Sort each row by where its neighbours are, down and then up. Keep the best order seen."""
-    best, fewest = [list(row) for row in rows], crossings(rows)
+    best, fewest = [list(row) for row in rows], _crossings(rows)
     for down in (True, False) * 3 if fewest else ():
         for row in rows if down else reversed(rows):
-            free = [spot for spot in row if (spot.above if down else spot.below)]
-            ordered = iter(sorted(free, key=lambda s: _middle(s.above if down else s.below, 0)))
-            row[:] = [next(ordered) if (s.above if down else s.below) else s for s in row]
+            near = {spot: [x.x for x in (spot.above if down else spot.below)] for spot in row}
+            middles = {spot: sum(xs) / len(xs) for spot, xs in near.items() if xs}
+            ordered = iter(sorted(middles, key=middles.__getitem__))
+            row[:] = [next(ordered) if spot in middles else spot for spot in row]
             for i, spot in enumerate(row):
                 spot.x = i
-        if (count := crossings(rows)) < fewest:
+        if (count := _crossings(rows)) < fewest:
             best, fewest = [list(row) for row in rows], count
-    rows[:] = best
+    return best
 
 
-def crossings(rows: list[list[Spot]]) -> int:
-    """How many pairs of edges cross between neighbouring rows."""
+def _crossings(rows: Rows) -> int:
     count = 0
     for row in rows:
         ends: list[float] = []
-        for spot in row:
-            for x in sorted(other.x for other in spot.below):
-                count += len(ends) - bisect.bisect(ends, x)
-                bisect.insort(ends, x)
+        for x in (x for spot in row for x in sorted(lower.x for lower in spot.below)):
+            count += len(ends) - bisect.bisect(ends, x)
+            bisect.insort(ends, x)
     return count
 
 
-def _straighten(rows: list[list[Spot]]) -> None:
-    """Pull each spot towards its neighbours: first under the output, and then from both sides."""
-    for row in reversed(rows):
-        _place(row, [_middle(spot.below, 0) for spot in row])
-    for row in [*rows, *reversed(rows)] * 3:
-        targets = []
-        for spot in row:
-            up, down = _middle(spot.above, spot.x), _middle(spot.below, spot.x)
-            targets.append((up + down) / 2 if spot.above and spot.below else up + down - spot.x)
-        _place(row, targets)
+def _columns(rows: Rows) -> dict[Spot, Spot]:
+    """Choose links to draw straight down, the heaviest first. Each spot gets its column's top."""
+    index = {spot: i for row in rows for i, spot in enumerate(row)}
+    tops = {spot: spot for spot in index}
+    for row in rows:
+        links = [(upper, lower) for lower in row for upper in lower.above]
+        links.sort(key=lambda link: (-link[1].above[link[0]], link[0].width + link[1].width))
+        chosen = [(-1, -1), (len(index), len(index))]
+        for upper, lower in links:
+            i = bisect.bisect(chosen, link := (index[upper], index[lower]))
+            if all(
+                left < here < right for left, here, right in zip(chosen[i - 1], link, chosen[i])
+            ):
+                chosen.insert(i, link)
+                tops[lower] = tops[upper]
+    return tops
 
 
-def _place(row: list[Spot], targets: list[float]) -> None:
-    """Put spots as near their targets as they fit: those that would overlap move as one block."""
-    ends = itertools.accumulate(spot.width for spot in row)
-    offsets = [end - spot.width / 2 for end, spot in zip(ends, row)]
-    blocks: list[tuple[float, int]] = []  # the sum of the members' shifts, and their number
-    for target, offset in zip(targets, offsets):
-        total, count = target - offset, 1
-        while blocks and blocks[-1][0] / blocks[-1][1] > total / count:
-            earlier = blocks.pop()
-            total, count = total + earlier[0], count + earlier[1]
-        blocks.append((total, count))
-    shifts = [total / count for total, count in blocks for _ in range(count)]
-    for spot, offset, shift in zip(row, offsets, shifts):
-        spot.x = offset + shift
+def _place(rows: Rows, tops: dict[Spot, Spot]) -> None:
+    """Pack the columns to the left, and then slide each towards those it is linked to."""
+    lefts: dict[Spot, list[tuple[Spot, float]]] = {top: [] for top in tops.values()}
+    rights: dict[Spot, list[tuple[Spot, float]]] = {top: [] for top in lefts}
+    for left, right in itertools.chain(*map(itertools.pairwise, rows)):
+        lefts[tops[right]].append((tops[left], (left.width + right.width) / 2))
+        rights[tops[left]].append((tops[right], (left.width + right.width) / 2))
+    linked: dict[Spot, list[Spot]] = {top: [] for top in lefts}
+    for spot, top in tops.items():
+        linked[top] += [tops[x] for x in (*spot.above, *spot.below) if tops[x] is not top]
+    graph = {top: [left for left, _ in lefts[top]] for top in lefts}
+    order = list(graphlib.TopologicalSorter(graph).static_order())
+    for top in order:
+        top.x = max((left.x + gap for left, gap in lefts[top]), default=0)
+    for top in [*reversed(order), *order] * 2:
+        low = max((left.x + gap for left, gap in lefts[top]), default=-math.inf)
+        high = min((right.x - gap for right, gap in rights[top]), default=math.inf)
+        top.x = min(max(statistics.median([x.x for x in linked[top]] or [top.x]), low), high)
+    edge = min(top.x - spot.width / 2 for spot, top in tops.items())
+    for spot, x in [(spot, top.x - edge) for spot, top in tops.items()]:
+        spot.x = x

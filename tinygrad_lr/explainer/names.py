@@ -4,6 +4,8 @@ The engine records none of this, so that it costs nothing until someone asks.
 """
 
 import collections
+import contextlib
+import functools
 import itertools
 import types
 from collections.abc import Iterable, Iterator
@@ -60,20 +62,24 @@ def _parts(item: Any) -> Iterator[tuple[str, Any]]:
     elif kind in (dict, collections.OrderedDict):
         yield from ((f"[{k!r}]", part) for k, part in list(item.items()) if type(k) in (str, int))
     elif kind.__dictoffset__ and not issubclass(kind, OPAQUE):
-        attributes = list(object.__getattribute__(item, "__dict__").items())
-        yield from ((f".{key}", part) for key, part in attributes if _is_public(key))
+        with contextlib.suppress(AttributeError):  # some built-in types hide theirs
+            attributes = list(object.__getattribute__(item, "__dict__").items())
+            yield from ((f".{key}", part) for key, part in attributes if _is_public(str(key)))
 
 
 def name_values(
     recorder: Recorder, values: list[Value], roots: Iterable[tuple[str, Any]], ran: Iterable[Module]
 ) -> None:
     """Give each of `values` a name of its own, and a scope. `ran` are the modules seen running."""
-    found, first_use = list(search(roots)), {}
+    found = list(search(roots))
+    leaves = collections.Counter(value.name for value in values if not value.op)
+    first_use: dict[Value, int] = {}
     for value in reversed(values):
         first_use |= dict.fromkeys(value.parents, value.time)
     for name, item in found:
         if isinstance(item, Tensor) and (known := recorder.find(item)):
-            known.name = known.name or name
+            if not known.name or (not known.op and leaves[known.name] > 1):
+                known.name = name  # weights[3] says more than the loop variable w does
             recorder.add_array(item, first_use.get(known, -1))
     modules = [(name, item) for name, item in found if isinstance(item, Module)]
     modules += [(type(module).__name__.lower(), module) for module in ran]
@@ -102,8 +108,8 @@ def _name_parameters(
         prefix = "" if alone and not any(key[0].isdigit() for key in used) else f"{variable}."
         paths = dict(model.named_modules())
         for path, module in paths.items():
-            label = f"{prefix}{path}".rstrip(".")
-            labels.setdefault(id(module), "" if alone and not path else _label(label, module))
+            label = f"{(prefix + path).rstrip('.')} ({type(module).__name__})"
+            labels.setdefault(id(module), "" if alone and not path else label)
         for key, value in reversed(used.items()):  # of a tied weight's names, the first stays
             parts = key.split(".")
             owners = [".".join(parts[:i]) for i in range(len(parts))]
@@ -111,16 +117,11 @@ def _name_parameters(
     return labels
 
 
-def _label(name: str, module: Module) -> str:
-    kind = type(module).__name__
-    return kind if name == kind.lower() else f"{name} ({kind})"
-
-
 def _infer_scopes(recorder: Recorder, values: list[Value]) -> None:
     """Without a forward pass to watch, an op belongs to the module whose parameter it uses.
 
-    Any other op belongs to the module around the last such op and the next, or to one near them
-    whose `forward` called it.
+    The ops of one call in the user's code stay together. Any other op belongs to the module around
+    the last such op and the next, or to one near them whose `forward` called it.
     """
     ops = [value for value in values if value.op]
     weights = {value for value in values if value.scope}  # and what is made of them alone
@@ -129,17 +130,25 @@ def _infer_scopes(recorder: Recorder, values: list[Value]) -> None:
         value.scope = owned[0].scope if owned else ()
         if owned and len(owned) == len(value.parents):
             weights.add(value)
+    for _, group in itertools.groupby(ops, recorder.sites.__getitem__):
+        call = list(group)
+        if known := [value.scope for value in call if value.scope]:
+            common = functools.reduce(shared, known)
+            for value in call:
+                value.scope = value.scope or common
     anchors = [value.scope for value in ops]
-    befores = itertools.accumulate(anchors, lambda last, scope: scope or last)
-    afters = itertools.accumulate(reversed(anchors), lambda last, scope: scope or last)
-    for value, before, after in zip(ops, befores, reversed(list(afters))):
-        if not value.scope:
-            options = [shared(before, after) if before != after else before[:-1]]
-            for path in (before, after):
-                callers = [getattr(m.forward, "__code__", None) for m in path]
-                if recorder.code[value] in callers and len(options) == 1:
-                    options.append(path[: callers.index(recorder.code[value]) + 1])
-            value.scope = max(options, key=len)
+    befores, afters = _carried(anchors), _carried(anchors[::-1])[::-1]
+    for value, before, after in zip(ops, befores, afters):
+        code = recorder.sites[value][0]
+        paths = [path[: i + 1] for path in (before, after) for i in range(len(path))]
+        callers = [path for path in paths if getattr(path[-1].forward, "__code__", None) is code]
+        between = shared(before, after) if before != after else before[:-1]
+        value.scope = value.scope or max([between, *callers[:1]], key=len)
+
+
+def _carried(scopes: list[Path]) -> list[Path]:
+    last: Path = ()
+    return [last := scope or last for scope in scopes]
 
 
 def shared(first: tuple[Any, ...], second: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -153,7 +162,9 @@ def _make_unique(values: list[Value]) -> None:
     taken, counts = {value.name for value in values}, collections.Counter[str]()
     spare = (name for i in itertools.count(1) if (name := f"v{i}") not in taken)
     values[-1].name = values[-1].name or "output"
-    for value in values:
+    counts[values[-1].name] = 1  # the output keeps its name as it is
+    values[-1].named = True
+    for value in values[:-1]:
         value.named, name = bool(value.name), value.name or next(spare)
         counts[name] += 1
         value.name = name if counts[name] == 1 else f"{name}#{counts[name]}"

@@ -7,7 +7,9 @@ const { values, steps, arrays, texts } = story;
 const output = values.at(-1);
 
 const BOX = { width: 168, height: 46, letters: 20 };
-const COLUMN = 190, GAP = 36, MARGIN = 14;
+const COLUMN = 190, MARGIN = 14;
+const GAP = values.some((value) => value.slopes.some((slope) => slope)) ? 40 : 30; // room for labels
+const DENSE = 30 * COLUMN; // in a wider graph, all edges but the current ones recede
 const COMFORTABLE = 40; // modules start collapsed until about this many boxes are left
 
 function fill(element, attributes, children) {
@@ -79,9 +81,28 @@ function closeToFit() {
 
 // ---- The graph ----
 
-let boxes, edges, extent;
+let boxes, edges, columns, extent;
 const boxOf = (value) => boxes.get(closedAround(value.row) ?? value);
-const across = (x) => x * COLUMN;
+
+// Closes the gaps that collapsed modules leave between columns. Nothing changes sides.
+function placeColumns() {
+  const widths = new Map(), placed = [];
+  for (const value of values) {
+    const closed = closedAround(value.row);
+    value.trunk.forEach((x, i) => {
+      const shown = i ? rows[value.row + i].shown : !closed || closed.members.at(-1) === value;
+      if (shown) widths.set(x, Math.max(widths.get(x) ?? 0, i ? 0.35 : 1));
+    });
+  }
+  for (const [old, width] of [...widths].sort(([a], [b]) => a - b)) {
+    let x = 0;
+    for (let i = placed.length - 1; i >= 0 && placed[i].x + 1 > x; i--) {
+      x = Math.max(x, placed[i].x + Math.min(old - placed[i].old, (width + placed[i].width) / 2));
+    }
+    placed.push({ old, width, x });
+  }
+  return new Map(placed.map(({ old, x }) => [old, Math.round(x * COLUMN)]));
+}
 
 function placeRows() {
   let y = MARGIN;
@@ -128,8 +149,8 @@ function title(value) {
 function makeBox(item) {
   const value = item.members?.at(-1) ?? item; // a collapsed module shows its result
   const kind = item.members ? "module" : !value.tracked ? "constant" : value.op ? "op" : "leaf";
-  const box = { value, kind, row: value.row, x: across(value.trunk[0]) };
-  const name = item.members ? "▸ " + clipStart(item.label.split(" ")[0], BOX.letters - 2) : title(value);
+  const box = { value, kind, row: value.row, x: columns.get(value.trunk[0]) };
+  const name = item.members ? "▸ " + clipStart(item.label.length <= BOX.letters - 2 ? item.label : item.label.split(" ")[0], BOX.letters - 2) : title(value);
   const full = item.label ?? (value.op ? `${value.name} = ${value.expression}` : value.name);
   const outline = { width: BOX.width, height: BOX.height, rx: kind === "leaf" ? 16 : 6 };
   box.element = svg("g", { transform: `translate(${box.x - BOX.width / 2} ${rows[box.row].y})` },
@@ -170,9 +191,15 @@ function makeEdges() {
     });
   }
   for (const edge of all) {
-    const lanes = edge.parent.trunk.map((x, i) => [across(x), edge.parent.row + i]);
-    edge.lanes = lanes.filter(([, r]) => r > edge.from.row && r < edge.to.row && rows[r].shown);
-    edge.approach = edge.lanes.at(-1)?.[0] ?? edge.from.x;
+    edge.lanes = []; // straight runs, as { x, first row, last row }
+    const { trunk, row } = edge.parent;
+    for (let r = edge.from.row + 1; r < Math.min(edge.to.row, row + trunk.length); r++) {
+      if (!rows[r].shown) continue;
+      const x = columns.get(trunk[r - row]);
+      if (edge.lanes.at(-1)?.x !== x) edge.lanes.push({ x, first: r });
+      edge.lanes.at(-1).last = r;
+    }
+    edge.approach = edge.lanes.at(-1)?.x ?? edge.from.x;
   }
   return all;
 }
@@ -180,27 +207,30 @@ function makeEdges() {
 function drawEdge(edge) {
   const { from, to } = edge;
   // Edges arrive side by side, in the order in which they come down.
-  const siblings = [...to.inputs.values()];
-  const place = siblings.filter((other) => other.approach < edge.approach).length - (siblings.length - 1) / 2;
-  const end = to.x + place * Math.min(44, (BOX.width - 30) / siblings.length);
+  const side = Math.sign(edge.approach - to.x), room = BOX.width / 2 - 14;
+  const fellows = [...to.inputs.values()].filter((other) => Math.sign(other.approach - to.x) === side);
+  const place = fellows.filter((other) => side * other.approach <= side * edge.approach).length;
+  const end = to.x + side * place * Math.min(46, room / fellows.length);
   let x = from.x, y = rows[from.row].bottom, middle;
-  let path = `M${x} ${rows[from.row].y + BOX.height + 3}V${y + 5}`;
-  for (const [next, r] of [...edge.lanes, [end, to.row]]) {
-    const row = rows[r], last = r === to.row;
-    middle = [(x + next) / 2, (y + row.top) / 2];
-    path += `C${x} ${middle[1] + 4} ${next} ${middle[1] - 4} ${next} ${row.top - 5}V${last ? row.y - 1 : row.bottom + 5}`;
-    [x, y] = [next, row.bottom];
+  let path = `M${x} ${rows[from.row].y + BOX.height + (from.kind === "module" ? 8 : 4)}V${y + 8}`;
+  for (const { x: next, first, last } of [...edge.lanes, { x: end, first: to.row }]) {
+    const { top } = rows[first], stop = last ? rows[last].bottom + 5 : rows[first].y - 1;
+    middle = [(x + next) / 2, (y + top) / 2];
+    path += `C${x} ${middle[1] + 4} ${next} ${middle[1] - 4} ${next} ${top - 5}V${stop}`;
+    [x, y] = [next, stop - 8];
     extent.left = Math.min(extent.left, x);
     extent.right = Math.max(extent.right, x);
   }
   edge.element = svg("path", { d: path });
-  const width = edge.slope.length * 6.8 + 10, aside = Math.abs(edge.approach - end) < 50 ? Math.sign(place || 1) * (width / 2 + 9) : 0;
+  const width = edge.slope.length * 6.8 + 10, free = [...to.inputs.values()].some((other) => other.approach > to.x) ? -1 : 1;
+  const aside = Math.abs(edge.approach - end) < 50 ? (side || free) * (width / 2 + 8) : 0;
   edge.label = edge.slope && svg("g", { transform: `translate(${middle[0] + aside} ${middle[1]})` },
     svg("rect", { x: -width / 2, y: -8, width, height: 16, rx: 8 }), svg("text", { y: 4 }, edge.slope));
 }
 
 function draw() {
   const height = placeRows();
+  columns = placeColumns();
   const items = new Set(values.map((value) => closedAround(value.row) ?? value));
   boxes = new Map([...items].map((item) => [item, makeBox(item)]));
   const xs = [...boxes.values()].map((box) => box.x);
@@ -255,10 +285,10 @@ function write(element, text) {
 
 function paint() {
   const now = frames[state.frame].value, lit = now && boxOf(now), picked = state.picked && boxOf(state.picked);
-  classify($("graph"), { backward: state.frame >= turn }, "");
+  classify($("graph"), { backward: state.frame >= turn, dense: extent.right - extent.left > DENSE }, "");
   for (const box of boxes.values()) {
     const { value } = box, pending = value.born > state.frame, grad = arrays[gradientNow(value)];
-    const shown = size(value.shape) === 1 ? arrays[value.array]?.cells ?? "?" : value.shape.join("×");
+    const shown = size(value.shape) === 1 ? arrays[value.array]?.cells ?? "?" : `[${value.shape.join("×")}]`;
     const gradient = grad ? `∇ ${grad.brief}` : "";
     classify(box.element, { pending: pending && box !== lit, current: box === lit, picked: box === picked }, `box ${box.kind}`);
     write(box.number, pending ? "" : clip(shown, BOX.letters - gradient.length - 1));
@@ -269,7 +299,7 @@ function paint() {
     const current = edge.users.includes(now) && (state.frame < turn || flowed);
     const constant = !edge.parent.tracked || !edge.users[0].tracked;
     classify(edge.element, { flowed, current, constant, pending: edge.users[0].born > state.frame }, "edge");
-    if (edge.label) classify(edge.label, { flowed }, "slope");
+    if (edge.label) classify(edge.label, { flowed, current }, "slope");
   }
   for (const layer of story.layers) {
     const leaf = values[layer.value];
@@ -291,27 +321,28 @@ function grid(array) {
   return table;
 }
 
-function heatMap({ heat, columns }) {
-  const height = heat.length / columns, cell = Math.min(12, 128 / columns, 112 / height), paths = {};
+function heatMap({ heat, width }) {
+  const height = heat.length / width, cell = Math.min(12, 96 / width, 96 / height), paths = {};
   [...heat].forEach((letter, i) => {
     const shape = letter === "!" ? "l.9 .9m0-.9l-.9 .9" : letter > "m" ? "h.9v.9h-.9z" : "m0 .45a.45 .45 0 0 0 .9 0a.45 .45 0 0 0-.9 0";
-    paths[letter] = (paths[letter] ?? "") + `M${(i % columns) + 0.05} ${Math.floor(i / columns) + 0.05}${shape}`;
+    paths[letter] = (paths[letter] ?? "") + `M${(i % width) + 0.05} ${Math.floor(i / width) + 0.05}${shape}`;
   });
   delete paths.m;
   const strength = (letter) => 0.1 + 0.9 * Math.abs(letter.charCodeAt() - "m".charCodeAt()) / 12;
-  return svg("svg", { class: "heat", width: columns * cell, height: height * cell, viewBox: `0 0 ${columns} ${height}` },
-    svg("title", {}, "Evenly spaced elements. Square: positive. Round: negative. Blank: zero. Cross: NaN or infinite."),
+  return svg("svg", { class: "heat", width: width * cell, height: height * cell, viewBox: `0 0 ${width} ${height}` },
+    svg("title", {}, "A sample of the first matrix. Square: positive. Round: negative. Blank: zero. Cross: NaN or infinite."),
     Object.entries(paths).map(([letter, d]) => svg("path", letter === "!" ? { d, class: "bad" } : { d, opacity: strength(letter) })));
 }
 
-function histogram({ bins, stats: [low, high] }) {
+function histogram({ bins, stats }) {
+  const [low, high] = stats.map((text) => (text.length > 6 ? Number(text).toExponential(0) : text));
   const bars = [...bins].map((letter, i) => {
     const height = (letter.charCodeAt() - "a".charCodeAt()) * 1.4;
-    return svg("rect", { x: i * 5, y: 36 - height, width: 4, height });
+    return svg("rect", { x: i * 4, y: 36 - height, width: 3.2, height });
   });
-  return svg("svg", { class: "histogram", width: 120, height: 49 }, bars,
-    svg("line", { x2: 120, y1: 36.5, y2: 36.5 }), svg("text", { y: 48 }, low),
-    svg("text", { x: 120, y: 48, "text-anchor": "end" }, high));
+  return svg("svg", { class: "histogram", width: 96, height: 49 }, bars,
+    svg("line", { x2: 96, y1: 36.5, y2: 36.5 }), svg("text", { y: 48 }, low),
+    svg("text", { x: 96, y: 48, "text-anchor": "end" }, high));
 }
 
 function figure(label, id, kind) {
@@ -320,8 +351,9 @@ function figure(label, id, kind) {
     caption.append(array ? html("span", "label", ` = ${array.cells}`) : html("span", "hint", "not kept by the graph"));
     return html("figure", kind, caption);
   }
-  caption.append(html("span", "hint", array.shape.join(" × ")));
+  caption.append(html("span", "hint", `[${array.shape.join("×")}]`));
   if (!array.stats) return html("figure", kind, caption, grid(array));
+  if (array.constant) return html("figure", kind, caption, html("p", "", `${array.constant} in every element`));
   const facts = [`rms ${array.stats[2]}`, array.zeros && `${array.zeros} zero`, array.bad && `${array.bad} NaN or infinite`];
   return html("figure", kind, caption, html("div", "plots", heatMap(array), histogram(array)),
     html("p", "hint", facts.filter((fact) => fact).join(" · ")));
@@ -383,10 +415,10 @@ function shareCard(share) {
   const first = before === null && (values[share.to]?.arrivals.length ?? 1) === 1;
   const label = first ? derivative(share.name) : "share", summed = share.axes.length > 0;
   const card = html("div", "card", html("h3", "", "To ", html("code", "", share.name)),
-    equation(summed ? "rule" : label, share.formula, share.worked?.replace(/^\(([^()]*)\)$/, "$1"), scalar && arrays[raw].cells));
+    equation(summed ? "per use" : label, share.formula, share.worked?.replace(/^\(([^()]*)\)$/, "$1"), scalar && arrays[raw].cells));
   const saved = share.worked ? [] : share.saved.map(([name, id]) => figure(name, id, "value"));
   fill(card, {}, [
-    (saved.length || !scalar) && figures(saved, !scalar && figure(summed ? "rule" : label, raw, "grad")),
+    (saved.length || !scalar) && figures(saved, !scalar && figure(summed ? "per use" : label, raw, "grad")),
     summed && [words([`\`${share.name}\` was broadcast, so each element was used many times. Its gradient is the sum over axis ${share.axes.join(" and ")}.`]),
       figures(figure(label, grad, "grad"))],
     !first && words([`\`${share.name}\` is used more than once, so its shares add up.` + (before === null ? " This is the first." : "")]),
@@ -424,12 +456,12 @@ function plotLayers() {
   const finite = powers.filter(Number.isFinite);
   const low = Math.floor(Math.min(...(finite.length ? finite : [0]))), high = Math.max(low + 2, Math.ceil(Math.max(...finite)));
   const letters = Math.min(26, Math.max(...layers.map((layer) => layer.name.length)));
-  const left = letters * 6.1 + 26, right = 366, pitch = Math.min(17, 320 / layers.length), bottom = layers.length * pitch + 8;
+  const left = letters * 6.1 + 26, right = 366, pitch = Math.min(15, 190 / layers.length), bottom = layers.length * pitch + 8;
   const x = (power) => (power === -Infinity ? left - 12 : Number.isFinite(power) ? left + (right - left) * (power - low) / (high - low) : right + 6);
   const y = (i) => 6 + (i + 0.5) * pitch, ticks = [];
   for (let power = low; power <= high; power += Math.ceil((high - low) / 5)) {
     ticks.push(svg("line", { x1: x(power), x2: x(power), y2: bottom }),
-      svg("text", { x: x(power), y: bottom + 12, "text-anchor": "middle" }, Math.abs(power) < 3 ? `${10 ** power}`.slice(0, 4) : `1e${power}`));
+      svg("text", { x: x(power), y: bottom + 12, "text-anchor": "middle" }, low >= -4 && high <= 4 ? `${Number(`1e${power}`)}` : `1e${power}`));
   }
   const marks = layers.map((layer, i) => {
     const labelled = i % Math.ceil(12 / pitch) === 0;
@@ -452,6 +484,7 @@ function go(frame, picked = null) {
   $("scrub").value = state.frame;
   const now = frames[state.frame];
   $("detail").replaceChildren(html("div", "", picked ? showLeaf(picked) : now.show(now)));
+  $("detail").scrollTop = 0;
   paint();
   reveal();
 }

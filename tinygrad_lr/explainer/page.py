@@ -89,7 +89,7 @@ class Gatherer:
 
     def value(self, value: Value, layout: Layout) -> dict[str, Any]:
         """One box of the graph."""
-        parents = [x for x in dict.fromkeys(value.parents) if x in self.ids]
+        parents = layout.parents[value]
         return {
             "name": value.name,
             "op": value.op,
@@ -134,7 +134,7 @@ class Gatherer:
         for run in (names[i : i + stride] for i in range(0, len(names), stride)):
             leaves = [leaf for name in run for leaf in groups[name]]
             size = rms(np.concatenate([leaf.grad.ravel() for leaf in leaves]))
-            label = run[0] if len(run) == 1 else f"{run[0]} to {run[-1]}"
+            label = run[0] if len(run) == 1 else f"{run[0]} +{len(run) - 1}"
             layers.append({"name": label, "size": f"{size:.2g}", "value": self.ids.get(leaves[0])})
         return layers
 
@@ -151,18 +151,20 @@ def picture(array: Any, side: int) -> dict[str, Any]:
     bins = (finite / top - low / top) * (BINS / (high / top - low / top or 1))
     counts = np.bincount(bins.astype(int).clip(max=BINS - 1), minlength=BINS)
     # Evenly spaced rows and columns, so that a dead unit still shows as an empty stripe.
-    sample = table[:: math.ceil(len(table) / side), :: math.ceil(table.shape[1] / side)]
+    first = table[: array.shape[-2]] if array.ndim > 2 else table
+    sample = first[:: math.ceil(len(first) / side), :: math.ceil(first.shape[1] / side)]
     levels = np.sign(sample) * np.ceil(np.abs(sample) / top * 12)
     letters = np.where(
         np.isfinite(sample), levels + ord("m"), ord("!")
     )  # "a" to "y", with "m" at 0
     return facts | {
-        "stats": [f"{x:.3g}" for x in (low, high, rms(finite))],
+        "stats": [f"{x:.2g}" for x in (low, high, rms(finite))],
+        "constant": number(low) if low == high and finite.size == table.size else None,
         "zeros": int(finite.size - np.count_nonzero(finite)),
         "bad": table.size - finite.size,
         "bins": _letters(np.ceil(counts * 25 / max(counts.max(), 1)) + ord("a")),
         "heat": _letters(letters),
-        "columns": sample.shape[1],
+        "width": sample.shape[1],
     }
 
 

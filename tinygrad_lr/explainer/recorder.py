@@ -29,16 +29,16 @@ class Recorder:
     def __init__(self) -> None:
         self.tracked: dict[int, Value] = {}  # by the time of the node, so as not to hold the graph
         self.untracked: dict[int, tuple[weakref.ref[Tensor], Value]] = {}
-        self.saved: dict[int, Value] = {}  # constants that only the graph knows, by their array
+        self.saved: dict[int, tuple[Array, Value]] = {}  # constants that only the graph knows
         self.copies: dict[tuple[int, int], tuple[Array, Any]] = {}
-        self.code: dict[Value, Any] = {}  # the function that called each op
+        self.sites: dict[Value, Site] = {}
         self.lines: dict[Site, Line] = {}
 
     def copy(self, value: Any) -> Any:
         """An array as it is now, on the host. Each is copied once, until it is written to."""
         if isinstance(value, list):
             return [self.copy(item) for item in value]
-        if not hasattr(value, "device"):
+        if not hasattr(value, "dtype"):
             return value
         key = (id(value), _last_write(value))
         if key not in self.copies:
@@ -50,7 +50,9 @@ class Recorder:
         if tensor._node is not None:
             return self.tracked.get(tensor._node.time)
         reference, value = self.untracked.get(id(tensor), (None, None))
-        return value if reference and reference() is tensor else self.saved.get(id(tensor._array))
+        if reference and reference() is tensor:
+            return value
+        return self.saved.get(id(tensor._array), (None, None))[1]
 
     def of_node(self, node: Node) -> Value:
         """The Value of a node."""
@@ -76,7 +78,7 @@ class Recorder:
         if site not in self.lines:
             file, number = locate(site)
             self.lines[site] = Line(file, number, linecache.getline(file, number).strip())
-        value.op, value.line, self.code[value] = op, self.lines[site], site[0]
+        value.op, value.line, self.sites[value] = op, self.lines[site], site
 
     def read_graph(self, output: Tensor) -> list[Node]:
         """Take from the graph itself whatever no watcher saw being computed."""
@@ -102,10 +104,10 @@ class Recorder:
             for place, item in zip(rule.places, saved):
                 if not isinstance(place, int):
                     continue
-                if hasattr(item, "device"):
+                if hasattr(item, "dtype"):
                     if place not in known:
                         constant = Value(item.shape, False, next(clock))
-                        known[place] = self.saved.setdefault(id(item), constant)
+                        known[place] = self.saved.setdefault(id(item), (item, constant))[1]
                     known[place].array = self.copy(item)
                 elif place in op.rules:
                     known[place] = item
@@ -142,7 +144,8 @@ class ForwardWatcher(Watcher):
         inputs = {
             i: self.recorder.of_tensor(x) if isinstance(x, Tensor) else x
             for i, x in enumerate(args)
-            if isinstance(x, Tensor) or (x is not None and (i in op.rules or op.name in INFIX))
+            if isinstance(x, (Tensor, str))
+            or (x is not None and (i in op.rules or op.name in INFIX))
         }
         for parent, rule, _ in result._node.edges or () if result._node else ():
             inputs[rule.position] = self.recorder.of_node(parent)

@@ -21,6 +21,8 @@ HELPERS = {
     "cast": "{0}",
     "_count": "count({0}, {1})",
     "_power": "({0}) ** ({1})",
+    "_product": "({0}) @ ({1})",
+    "_mean": "mean({0}, {1})",
     "_matmul.forward": "({0}) @ ({1})",
     "_softmax.forward": "softmax({0}, {1})",
 }
@@ -135,6 +137,9 @@ class Inliner(ast.NodeTransformer):
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
         self.generic_visit(node)
+        match node.func:  # in our own rules, reshaping a result is mere bookkeeping
+            case ast.Attribute(ast.BinOp() as result, "reshape") if self.helpers:
+                return result
         template = self.helpers.get(ast.unparse(node.func))
         if not template:
             return node

@@ -1,0 +1,65 @@
+"""Redraws backward.svg and explain.png in this folder. The screenshot needs Chromium on PATH."""
+
+import os
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import tinygrad_lr as tl
+from tinygrad_lr import nn
+
+HERE = Path(__file__).parent
+
+
+def squared_error(w, x, b, y):
+    guess = w * x + b
+    error = guess - y
+    loss = error**2
+    return loss
+
+
+class Network(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.hidden = nn.Linear(10, 32)
+        self.last = nn.Linear(32, 1)
+
+    def forward(self, x):
+        z = self.hidden(x)
+        h = z.relu()
+        return self.last(h)
+
+
+def abalone_story():
+    tl.manual_seed(0)
+    features, rings = tl.datasets.abalone()
+    features = (features - features.mean(0)) / features.std(0)
+    model = Network()
+
+    def loss_of(x, rings):
+        guess = model(x)
+        loss = nn.functional.mse_loss(guess, rings)
+        return loss
+
+    return tl.explain(loss_of, features[:24], rings[:24])
+
+
+def screenshot(story, frame, path):
+    browser = shutil.which("chromium") or shutil.which("chromium-browser")
+    if browser is None:
+        raise SystemExit("the screenshot needs chromium on PATH")
+    flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-sync"
+    flags += " --disable-background-networking --disable-component-update"
+    flags += " --window-size=1200,800 --force-device-scale-factor=1.5"
+    flags += " --no-sandbox" * (hasattr(os, "geteuid") and os.geteuid() == 0)
+    with tempfile.TemporaryDirectory() as folder:
+        story.save(page := Path(folder, "page.html"))
+        places = [f"--user-data-dir={folder}", f"--screenshot={path}", f"{page.as_uri()}#{frame}"]
+        subprocess.run([browser, *flags.split(), *places], check=True, capture_output=True)
+
+
+if __name__ == "__main__":
+    leaves = [tl.tensor(value, requires_grad=True) for value in (2.0, 3.0, 1.0, 5.0)]
+    tl.explain(squared_error, *leaves).save(HERE / "backward.svg")
+    screenshot(abalone_story(), 8, HERE / "explain.png")

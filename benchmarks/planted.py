@@ -11,6 +11,7 @@ import argparse
 import collections
 import contextlib
 import copy
+import itertools
 import sys
 
 import hypothesis
@@ -68,8 +69,8 @@ def planted(op, position, fault):
         op.rules[position] = right
 
 
-def samples(op, count=40):
-    """Valid arguments, from another seed than the checker's."""
+def samples(op, count):
+    """Valid arguments, largest first, from another seed than the checker's."""
     found = []
 
     @hypothesis.seed(12345)
@@ -79,7 +80,7 @@ def samples(op, count=40):
         found.append(args)
 
     collect()
-    return found
+    return sorted(found, key=lambda args: -sum(x.numel() for x in args if tl.is_tensor(x)))
 
 
 def tracked(op, args):
@@ -91,13 +92,13 @@ def tracked(op, args):
     ]
 
 
-def gradients(op, args):
+def gradients(op, args, seed):
     """Every gradient of one call as a vector, or None if the engine refuses a rule's result."""
     args = tracked(op, args)
     out = op(*args)
     if not out.requires_grad:
         return np.zeros(0)
-    grad = tl.randn(out.shape, dtype=out.dtype, generator=tl.Generator().manual_seed(0))
+    grad = tl.randn(out.shape, dtype=out.dtype, generator=tl.Generator().manual_seed(seed))
     try:
         grads = tl.autograd.grad(out, [x for x in args if getattr(x, "requires_grad", 0)], grad)
     except RuntimeError:
@@ -118,7 +119,7 @@ def complaint(check, *args, **options):
     return None
 
 
-def measure(op, faults=FAULTS, seeds=1):
+def measure(op, faults=FAULTS, seeds=1, inputs=200):
     """Counts by (fault, outcome), and a line for each outcome that is not as it should be."""
     counts, problems = collections.defaultdict(collections.Counter), []
 
@@ -131,18 +132,18 @@ def measure(op, faults=FAULTS, seeds=1):
         count("none", "false alarm" if complaint(check_op, op, seed=seed) else "same rule")
     if problems:  # with a complaint about the right rules, every fault would look caught
         return counts, problems
-    cases = [(args, gradients(op, args)) for args in samples(op)] if op.rules else []
-    for position, fault in [(position, fault) for position in op.rules for fault in faults]:
+    cases = list(enumerate(samples(op, inputs))) if op.rules else []
+    right = [gradients(op, args, seed) for seed, args in cases]
+    for position, fault in itertools.product(list(op.rules), faults):
         rule = op.rules[position].input
         with planted(op, position, fault):
-            changed = [args for args, right in cases if differ(gradients(op, args), right)]
-            said = complaint(check_op, op)
-            if not changed:
+            changed = (args for i, args in cases if differ(gradients(op, args, i), right[i]))
+            args, said = next(changed, None), complaint(check_op, op)
+            if args is None:
                 count(fault, "false alarm" if said else "same rule", rule)
                 continue
             count(fault, "caught" if said else "missed", rule)
-            # gradcheck sees one input: take the largest on which the fault changes the gradient.
-            args = max(changed, key=lambda args: sum(x.numel() for x in args if tl.is_tensor(x)))
+            # gradcheck sees one input: the largest on which the fault changes the gradient.
             alone = complaint(gradcheck, op, tracked(op, args))
             count(fault, "gradcheck caught" if alone else "gradcheck missed", rule)
             if fault in DIAGNOSES and DIAGNOSES[fault] in (said or ""):

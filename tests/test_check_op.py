@@ -39,7 +39,7 @@ def reuses(x, buffers={}):  # noqa: B006
 
 
 def reads_memory_order(x):
-    return 2 * backend.opaque(lambda x: x.ravel("K").reshape(x.shape), x)
+    return 2 * x + (not x.flags.c_contiguous)
 
 
 def unbatchable(x):
@@ -56,6 +56,7 @@ FAULTS = {
     "rule writes": (lambda x: 2 * x, doubles_in_place, "`) writes to an argument"),
     "buffer": (reuses, lambda grad: 2 * grad, "two calls returned the same memory"),
     "one region": (lambda x: x * x, lambda grad, x: grad * 2 * np.minimum(x, 2.5), "first order"),
+    "tiny": (lambda x: 1e-9 * np.sin(x), lambda grad, x: -1e-9 * grad * np.cos(x), "wrong sign"),
     "second order": (lambda x: x * x, hides_x, "fails on second order"),
     "vmap": (unbatchable, lambda grad: 2 * grad, "fails on vmap"),
     "layout": (reads_memory_order, lambda grad: 2 * grad, "fails on non-contiguous inputs"),
@@ -71,6 +72,26 @@ def test_each_kind_of_fault_is_found(forward, rule, words):
     message = failure(make(lambda x: forward(x), rule))
     assert words in message and "smallest failing input" in message
     assert "hypothesis" not in message
+
+
+@pytest.mark.parametrize(
+    ("forward", "rule", "domain"),
+    [
+        (lambda x: 1 / x, lambda grad, x: -grad / x**2, (-3, 3)),
+        (lambda x: np.exp(10 * x), lambda grad, out: 10 * grad * out, (-3, 3)),
+        (lambda x: 1e-9 * np.sin(x), lambda grad, x: 1e-9 * grad * np.cos(x), (-3, 3)),
+        (lambda x: np.sin(x), lambda grad, x: grad * np.cos(x), (1e5, 1e7)),
+        (lambda x: np.maximum(x, 0), lambda grad, x: grad * (x > 0), (-1e-5, 1e-5)),
+    ],
+    ids=["pole", "steep", "tiny", "far out", "at a kink"],
+)
+def test_no_false_alarm_where_differences_are_hard(forward, rule, domain):
+    assert "second order" in check_op(make(forward, rule), domain=domain, examples=20).passed
+
+
+def test_the_seed_chooses_the_inputs():
+    op = make(lambda x: x * x, lambda grad, x: grad * 2 * np.minimum(x, 2.9))
+    assert len({failure(op, seed=seed, examples=200) for seed in range(3)}) > 1
 
 
 def test_integers_are_tried_if_the_op_takes_them():
@@ -122,6 +143,7 @@ def test_foreign_code_passes_with_a_note_unless_strict():
         lambda x: 2 * np.asarray(x),
         lambda x: 2 * x if np.sum(x) > 0 else x + x,
         lambda x: 2 * x.copy(),
+        lambda x: 2 * x + np.zeros(x.shape, x.dtype),
         lambda x: 2 * np.nan_to_num(x),
         lambda x: 2 * backend.opaque(np.copy, x),
     ],
@@ -184,8 +206,9 @@ def test_planted_faults_are_caught(name):
     spec.loader.exec_module(planted := importlib.util.module_from_spec(spec))
     (op,) = [op for op in registry if op.built_in and op.name == name]
     faults = ["wrong sign", "off by 1%", "gradient ignored", "transposed", "term added"]
-    counts, problems = planted.measure(op, faults, seeds=0)
+    counts, problems = planted.measure(op, faults, seeds=0, inputs=30)
     assert not problems
     assert counts["term added"]["caught"] == len(op.rules)
     same = "same rule" if name == "floor" else "diagnosed"
+    assert counts["transposed"]["diagnosed"] == counts["transposed"]["caught"]
     assert counts["wrong sign"][same] == counts["gradient ignored"][same] == len(op.rules)

@@ -44,6 +44,15 @@ def test_six_lines_get_everything():
     assert repr(softplus(T(1.0)).grad_fn) == "<softplus>"
 
 
+def test_it_shows_in_explain_and_runs_under_jit():
+    x = T([0.0, 2.0])
+    assert "softplus" in str(tl.explain(softplus(x).sum()))
+    fast = tl.jit(grad(lambda x: softplus(x).sum()))
+    for values in ([0.0, 2.0], [1.0, -3.0], [4.0, 0.5]):
+        close(fast(tl.tensor(values)), scipy.special.expit(values))
+    assert "logaddexp" in fast.source
+
+
 def test_several_inputs_broadcast_and_keep_their_dtypes():
     a, b = T([[1.0], [2.0]]), T([1.0, 2.0, 3.0], dtype=tl.float64)
     out = blend(a, b)

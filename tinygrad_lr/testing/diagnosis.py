@@ -82,4 +82,4 @@ def _factor(trial: Trial, x: Tensor, found: Comparison) -> float | None:
 
 
 def _same(a: Array, b: Array) -> bool:
-    return bool(np.linalg.norm(a - b) <= 1e-5 * np.linalg.norm(a))
+    return bool(np.linalg.norm(a - b) <= 1e-4 * np.linalg.norm(a))

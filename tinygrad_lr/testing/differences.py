@@ -136,17 +136,21 @@ class Trial:
     def compare(self, x: Tensor) -> Comparison:
         """Move each element of `x` in turn."""
         slopes, unit = np.zeros((2, 2, *x.shape)), np.zeros(x.shape)
+        # x + eps is rounded, so use the step that is really taken.
+        point, eps = abs(self.point[x]), self.tolerance.eps
+        steps = np.nan_to_num(np.maximum(point + eps - point, np.spacing(point)) / eps, nan=1)
         for index in np.ndindex(*x.shape):
-            unit[index] = 1
+            unit[index] = steps[index]
             slopes[:, :, *index] = [self.incoming @ self.slope(x, unit, side) for side in (-1, 1)]
             unit[index] = 0
         size = np.linalg.norm(self.center[np.isfinite(self.center)])
-        rounding = 16 * np.finfo(np.float64).eps * size / self.tolerance.eps
-        return Comparison(self.gradients[x], slopes[0], slopes[1], rounding, self.tolerance)
+        rounding = 16 * np.finfo(np.float64).eps * size / eps
+        left, right = slopes / steps
+        return Comparison(self.gradients[x], left, right, rounding, self.tolerance)
 
     def suspect(self, x: Tensor) -> bool:
         """Whether `compare` could find anything: two runs that move all of `x` at once."""
         direction = signed(self.rng, x.shape)
         claimed = (self.gradients[x] * direction).reshape(2, -1).sum(axis=1)
         measured = self.incoming @ self.along(x, direction)
-        return not (abs(claimed - measured) <= 1e-7 * (1 + abs(measured))).all()
+        return not np.allclose(claimed, measured, 1e-7, min(self.tolerance.atol, 1e-7))

@@ -31,7 +31,7 @@ class Case:
         self.names = op.parameters + op.parameters[-1:] * len(args)
         self.floats = [i for i, x in enumerate(args) if _is_float(x)]
         self.variables = [i for i in self.floats if has_rule(op, i)]
-        self.rng, self.first_order_only = np.random.default_rng(0), False
+        self.rng, self.first_order_only, self.steepest = np.random.default_rng(0), False, 0.0
 
     def changed(self, floats: Change = backend.copy, others: Change = backend.copy) -> list[Any]:
         """The arguments, with a new array in each tensor."""
@@ -120,7 +120,8 @@ class Case:
         """Each rule agrees with central differences."""
         self.expected = self.results(self.grad, *self.changed())
         if causes := {i: describe_rule(self.op, self.rule(i)) for i in self.variables}:
-            self.differentiate(self.op, self.changed(), causes)
+            gradients = self.differentiate(self.op, self.changed(), causes).gradients.values()
+            self.steepest = max(np.max(abs(gradient), initial=0) for gradient in gradients)
         return bool(causes)
 
     def subset(self) -> bool:
@@ -192,7 +193,7 @@ class Case:
         same = self.changed(lambda x: x.astype(np.float32).astype(np.float64))
         self.expect(results, self.results(self.grad, *same), 1e-3)
         if self.variables and not any(isinstance(x, np.dtype) for x in args):  # it is no cast
-            cure = "Use Python numbers, as in math.sqrt(2), and make arrays with *_like."
+            cure = "Use Python numbers, as in math.sqrt(2), *_like for new arrays, or np.astype."
             if (found := results[0].dtype) != np.float32:
                 raise GradcheckError(f"the forward turns float32 into {found}. {cure}")
             for name, body, given in self.bodies(args, grad)[1:]:
@@ -251,6 +252,8 @@ class Probe(ArrayLike):
         from_elsewhere = isinstance(function, np.ufunc) and not hasattr(np, function.__name__)
         if from_elsewhere or function is backend.opaque:
             raise ForeignCall(f"{function.__name__} is not NumPy's")
+        if any(isinstance(x, np.ndarray) and x.ndim and x.dtype.kind == "f" for x in args):
+            raise ForeignCall("it makes an array on the CPU, where a *_like function would do")
         return Probe(function(*[x.base if isinstance(x, Probe) else x for x in args]))
 
 

@@ -45,44 +45,56 @@ def check_op(
     forward that is itself approximate. Code outside the NumPy subset passes with a note in the
     report, unless `strict` is on, as it always is for a built-in op.
     """
-    strategy = arguments(op, **hints)
-    import hypothesis
+    strategy, step = arguments(op, **hints), tolerance / 10
+    search = Search(op, strict or op.built_in, Tolerance(step, step, tolerance))
+    search.run(strategy, examples, seed)
+    if 1e-14 < search.steepest < 1e-3:  # any rule would pass: look again, on the op's own scale
+        search.tolerance = Tolerance(step, step * search.steepest, tolerance)
+        search.run(strategy, examples, seed + 1)
+    return search.report
 
-    report, failures = Report(op), []
-    limits = Tolerance(tolerance / 10, tolerance / 10, tolerance)
 
-    def note(limit: str) -> None:
-        if strict or op.built_in:
+class Search:
+    """Tries every property on each input that Hypothesis offers."""
+
+    def __init__(self, op: Op, strict: bool, tolerance: Tolerance) -> None:
+        self.op, self.strict, self.tolerance = op, strict, tolerance
+        self.report, self.steepest = Report(op), 0.0
+
+    def note(self, limit: str) -> None:
+        if self.strict:
             raise GradcheckError(limit)
-        report.notes[limit] = None
+        self.report.notes[limit] = None
 
-    def fails(args: tuple[Any, ...]) -> bool:
-        case = Case(op, args, limits, note)
+    def fails(self, args: tuple[Any, ...]) -> bool:
+        case = Case(self.op, args, self.tolerance, self.note)
         for name, check in PROPERTIES.items():
             try:
                 with enable_grad(), np.errstate(all="ignore"):
                     if check(case) is not False:
-                        report.passed[name] = None
+                        self.report.passed[name] = None
             except Exception as error:
-                failures.append((name, error))
+                self.failure = name, error
                 return True
-        report.examples += 1
+        self.report.examples += 1
+        self.steepest = max(self.steepest, case.steepest)
         return False
 
-    phases = [hypothesis.Phase.generate, hypothesis.Phase.shrink]
-    settings = hypothesis.settings(
-        max_examples=examples, phases=phases, database=None, deadline=None, derandomize=False
-    )
-    try:
-        smallest = hypothesis.find(strategy, fails, settings=settings, random=random.Random(seed))
-    except hypothesis.errors.NoSuchExample:
-        return report
-    name, error = failures[-1]  # Hypothesis ends by running the smallest one again
-    ours = isinstance(error, GradcheckError)
-    why = [str(error) if ours else f"{type(error).__name__}: {error}"]
-    names = op.parameters + op.parameters[-1:] * len(smallest)
-    given = [f"  {name} = {arg!r}" for name, arg in zip(names, smallest)]
-    lines = [f"{op.name} fails on {name}", *why, *getattr(error, "__notes__", [])]
-    message = "\n".join([*lines, "smallest failing input:", *given])
-    message = re.sub(r" at .*hypothesis.core\.py:\d+ \(`.*?`\)", "", message)  # not the user's line
-    raise GradcheckError(message) from None if ours else error
+    def run(self, strategy: Any, examples: int, seed: int) -> None:
+        from hypothesis import Phase, errors, find, settings
+
+        phases = [Phase.generate, Phase.shrink]
+        how = settings(max_examples=examples, phases=phases, deadline=None, database=None)
+        try:
+            smallest = find(strategy, self.fails, settings=how, random=random.Random(seed))
+        except errors.NoSuchExample:
+            return
+        name, error = self.failure  # Hypothesis ends by running the smallest input again
+        ours = isinstance(error, GradcheckError)
+        why = str(error) if ours else f"{type(error).__name__}: {error}"
+        lines = [f"{self.op.name} fails on {name}", why, *getattr(error, "__notes__", [])]
+        names = self.op.parameters + self.op.parameters[-1:] * len(smallest)
+        lines += ["smallest failing input:", *(f"  {n} = {x!r}" for n, x in zip(names, smallest))]
+        # The engine names the line that called the op, which here is not the user's.
+        message = re.sub(r" at .*hypothesis.core\.py:\d+ \(`.*?`\)", "", "\n".join(lines))
+        raise GradcheckError(message) from (None if ours else error)

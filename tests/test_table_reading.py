@@ -109,6 +109,7 @@ def test_another_encoding_is_named_and_never_guessed(read, encoding):
         ("x\n1,5\n2,5\n3,5\n", "row 1 has 1 cells"),
         (CLEAN.replace(",6", ',"6'), "quote.*never closes"),
         pytest.param(CLEAN.replace("pear", '"pear', 1) + CLEAN * 2000, "never closes", id="long"),
+        ("a\tb\tc\n1,5\t2.5\t3.450\n", "'3.450' in row 2.*--decimal"),
         ("about 1,2,3\n4,5,6\n7,8,9\n", "row 1 mixes words and numbers.*--no-header"),
         ("a;b\n1,234;5\n950;6\n", "'1,234' in row 2.*--decimal"),
         ("a;b\n1.234;5\n950;6\n", "'1.234' in row 2.*--decimal"),

@@ -97,11 +97,14 @@ def find_decimal(rows: Rows, separator: str) -> str:
             marks = [mark for mark in NUMBER if NUMBER[mark].fullmatch(cell)]
             if len(marks) == 1:
                 votes[marks[0]] += 1
-            elif marks and re.search("[.,]" if separator == ";" else ",", cell):
-                unclear.append(f"{cell!r} in row {n}")
-    if unclear and not votes:
+            elif marks and re.search("[.,]", cell):
+                unclear.append((cell, n))
+    if separator != ";" and not votes[","]:  # nothing suggests that 1.234 could be a thousand
+        unclear = [(cell, n) for cell, n in unclear if "," in cell]
+    if unclear and len(votes) != 1:
+        cell, n = unclear[0]
         raise ValueError(
-            f"{unclear[0]} may have a decimal mark or a thousands mark: "
+            f"{cell!r} in row {n} may have a decimal mark or a thousands mark: "
             "pass --decimal point or --decimal comma"
         )
     return "," if votes[","] > votes["."] else "."

@@ -88,6 +88,7 @@ def test_a_comparison_has_no_slope():
         (lambda w: w[0] * 2, [1.0, 2.0], ["selected"]),
         (lambda w: w * 2 - (w + w), 1.0, ["uses of w cancel"]),
         (lambda w: (w * tl.tensor([1.0, -1.0])).sum(), 1.0, ["broadcast axes cancel"]),
+        (lambda w: ((w + tl.ones(2)) * tl.tensor([1, -0.99999])).sum(), 1.0, ["tiny", "cancel"]),
         (lambda w: (w - 1) ** 2, 1.0, ["v1 is zero"]),
         (lambda w: w * 1e4 * 1e4 + 1, 1.0, ["huge", "2 mul ops", "1e+8"]),
     ],

@@ -60,6 +60,8 @@ def describe(array: Any) -> str:
         return _nested(array.tolist())
     if not array.size:
         return f"shape {array.shape}"
+    if (array == array.flat[0]).all():
+        return f"shape {array.shape}, all {number(array.flat[0])}"
     finite = array[np.isfinite(array)].astype(np.float64)
     parts = [f"shape {array.shape}"]
     if finite.size:

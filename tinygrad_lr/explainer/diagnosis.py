@@ -191,6 +191,8 @@ def _scale(value: Value) -> list[str]:
     if sign < 0 and op in STOPS:
         steep = op in ("sigmoid", "tanh") and powers[worst] < 1.3
         reason = "its slope is below 1. Try ReLU or residual connections" if steep else STOPS[op]
+    elif sign < 0 and not worst.labels and worst.grad.size < worst.step.grad.size:
+        reason = "the terms that it adds up there cancel"
     elif sizes := [f"{x} is about {rms(worst.saved[k]):.2g}" for k, x in worst.labels.items()]:
         reason += f", where {' and '.join(sizes)}"
     total = f"about 1e{sign * sum(powers.values()):+.0f}"

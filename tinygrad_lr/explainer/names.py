@@ -71,8 +71,8 @@ def name_values(
     recorder: Recorder, values: list[Value], roots: Iterable[tuple[str, Any]], ran: Iterable[Module]
 ) -> None:
     """Give each of `values` a name of its own, and a scope. `ran` are the modules seen running."""
-    found = list(search(roots))
     leaves = collections.Counter(value.name for value in values if not value.op)
+    found = list(search((name, item) for name, item in roots if leaves[name] <= 1))
     first_use: dict[Value, int] = {}
     for value in reversed(values):
         first_use |= dict.fromkeys(value.parents, value.time)

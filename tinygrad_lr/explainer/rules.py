@@ -16,6 +16,7 @@ from ..core.op import Body, Rule
 HELPERS = {
     "keep": "({0}) * ({1})",
     "total": "sum({0}, {1})",
+    "add.reduce": "sum({0}, {1})",
     "as_rows": "{0}",
     "_restored": "{0}",
     "cast": "{0}",
@@ -141,6 +142,6 @@ class Inliner(ast.NodeTransformer):
             case ast.Attribute(ast.BinOp() as result, "reshape") if self.helpers:
                 return result
         template = self.helpers.get(ast.unparse(node.func))
-        if not template:
+        if not template or template.count("{") > len(node.args):
             return node
         return ast.parse(template.format(*map(ast.unparse, node.args)), mode="eval").body

@@ -126,7 +126,7 @@ def _missing(story: Story, value: Value) -> list[str]:
 def _path(value: Value, score: Callable[[Any], Any] = rms) -> Iterator[Share]:
     """From a value to the output, along the use whose gradient has the highest score."""
     while value.uses:
-        share = max(value.uses, key=lambda use: score(use.grad))
+        share = max(value.uses, key=lambda use: len(value.uses) > 1 and score(use.grad))
         yield share
         value = share.step.output
 

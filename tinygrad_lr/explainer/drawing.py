@@ -35,7 +35,8 @@ def captions(value: Value) -> list[str]:
     grad = (
         "no grad" if value.grad is None else f"grad {'' if scalar else 'rms '}{brief(value.grad)}"
     )
-    return [f"{value.name} = {value.expression}" if value.op else value.name, shown, grad]
+    made = value.expression if len(value.expression) <= 20 else value.op
+    return [f"{value.name} = {made}" if made else value.name, shown, grad]
 
 
 def slope(parent: Value, value: Value) -> str:

@@ -14,11 +14,11 @@ from typing import Any
 from ..core.tensor import Tensor
 from ..nn import Module
 from .recorder import Recorder, is_users
-from .records import Value
+from .records import Step, Value
 
-SEARCHED = 50_000  # objects to look at, at most
+SEARCHED, EACH = 50_000, 1_000  # objects to look at, at most: in all, and in one container
 DEPTH = 6  # as in net.layers[0].neurons[1].w[2]
-OPAQUE = (Tensor, Module, type, types.ModuleType, types.FunctionType)
+OPAQUE = (Value, Step, type, types.ModuleType, types.FunctionType)
 
 Path = tuple[Module, ...]  # a module, after the modules that hold it
 
@@ -44,9 +44,8 @@ def search(roots: Iterable[tuple[str, Any]]) -> Iterator[tuple[str, Any]]:
         seen.add(id(item))
         if issubclass(type(item), (Tensor, Module)):
             yield name.removeprefix("self."), item
-        elif depth < DEPTH:
-            room = max(SEARCHED - len(seen) - len(queue), 0) // 4  # one long list cannot take all
-            parts = itertools.islice(_parts(item), room)
+        elif depth < DEPTH and len(seen) + len(queue) < SEARCHED:
+            parts = itertools.islice(_parts(item), EACH)
             queue += [(name + key, part, depth + 1) for key, part in parts]
 
 
@@ -60,7 +59,7 @@ def _parts(item: Any) -> Iterator[tuple[str, Any]]:
     if kind in (list, tuple):
         yield from ((f"[{i}]", part) for i, part in enumerate(item))
     elif kind in (dict, collections.OrderedDict):
-        yield from ((f"[{k!r}]", part) for k, part in list(item.items()) if type(k) in (str, int))
+        yield from ((f"[{k!r}]", part) for k, part in item.items() if type(k) in (str, int))
     elif kind.__dictoffset__ and not issubclass(kind, OPAQUE):
         with contextlib.suppress(AttributeError):  # some built-in types hide theirs
             attributes = list(object.__getattribute__(item, "__dict__").items())

@@ -439,6 +439,7 @@ function showEnd() {
   return [html("div", "kicker", "Done"), html("h2", "", `The gradients of ${output.name}`),
     html("p", "hint", "backward() adds these to each leaf's .grad. Click a leaf in the graph to see why its gradient is what it is."),
     figures(shown.map((leaf) => (leaf.grad === null ? html("span", "label", `${leaf.name}: no gradient`) : figure(derivative(leaf.name), leaf.grad, "grad")))),
+    words(leaves.find((leaf) => leaf.grad !== null && isNaN(arrays[leaf.grad].brief))?.why),
     leaves.length > shown.length && html("p", "hint", `And ${leaves.length - shown.length} more in the graph.`)];
 }
 

@@ -3,6 +3,7 @@
 import contextlib
 import dis
 import functools
+import gc
 import inspect
 import os
 import sys
@@ -72,8 +73,11 @@ class Coverage:
         code = frame.f_code
         if code.co_filename.startswith(MODELS):
             self.our_attributes.update(code.co_names, [c for c in code.co_consts if type(c) is str])
-        if is_trusted(code) or (
-            _is_standard(code.co_filename) and frame.f_back.f_trace != self._line
+        generated = frame.f_globals.get("__package__") == __package__  # by our own dataclasses
+        if (
+            is_trusted(code)
+            or generated
+            or (_is_standard(code.co_filename) and frame.f_back.f_trace != self._line)
         ):
             return None
         if code not in self.entered:
@@ -86,8 +90,16 @@ class Coverage:
         self.on_line(frame)
         return self._line
 
-    def following(self) -> contextlib.AbstractContextManager[None]:
-        return _traced_by(self._call)
+    @contextlib.contextmanager
+    def following(self) -> Iterator[None]:
+        collecting = gc.isenabled()
+        gc.disable()  # a collection would run other people's callbacks in the middle of the step
+        try:
+            with _traced_by(self._call):
+                yield
+        finally:
+            if collecting:
+                gc.enable()
 
     def paused(self) -> contextlib.AbstractContextManager[None]:
         return _traced_by(None)

@@ -11,7 +11,7 @@ from typing import Any
 from ..backend import Array, device_of
 from ..core.mode import mode
 from . import passes, printer
-from .ir import Program, Value
+from .ir import Value
 from .recording import Recording
 from .replay import MISS, Replay
 from .tensors import Outside
@@ -109,7 +109,7 @@ class State:
         replay, program = recording.replay, recording.program
         inputs = recording.tensors.outside.values()
         native = self.backend == "numba" and all(_suits_native(x, x.value in fixed) for x in inputs)
-        native &= not any("cuda" in step.args for step in _device_steps(program))
+        native &= not any(map(_needs_numpy, program.steps))
 
         def build() -> Callable[..., list[Array]]:
             if not native:
@@ -144,11 +144,16 @@ class State:
 
 
 def _suits_native(x: Outside, fixed: bool) -> bool:
-    return device_of(x.array) == "cpu" and (fixed or not x.written or x.array.flags.c_contiguous)
+    return (
+        device_of(x.array) == "cpu"
+        and x.array.dtype != "float16"
+        and (fixed or not x.written or x.array.flags.c_contiguous)
+    )
 
 
-def _device_steps(program: Program) -> list[Value]:
-    return [step for step in program.steps if any(isinstance(arg, str) for arg in step.args)]
+def _needs_numpy(step: Value) -> bool:
+    on_gpu = any(isinstance(arg, str) and arg == "cuda" for arg in step.args)
+    return on_gpu or any(x.dtype == "float16" for x in (step, *step.operands))
 
 
 def jit(function: Callable[..., Any], *, backend: str | None = None) -> Jitted:

@@ -52,8 +52,6 @@ def fold_constants(step: Value) -> Value:
 def drop_identities(step: Value) -> Value:
     """Skip copies, x * 1, and rearrangements that move nothing or undo each other."""
     function, args = step.function, step.args
-    if function is np.reshape and args[0].function is np.reshape:
-        step.args = args = (args[0].args[0], args[1])
     if function is np.transpose and args[0].function is np.transpose:
         source, first = args[0].args
         step.args = args = (source, tuple(first[axis] for axis in args[1]))
@@ -67,6 +65,13 @@ def drop_identities(step: Value) -> Value:
     source = args[0] if unchanged else None
     if isinstance(source, Value) and _kind(source) == _kind(step):
         return source
+    return step
+
+
+def merge_reshapes(step: Value) -> Value:
+    """For the native back end only: NumPy code may reshape twice on purpose, to pack its memory."""
+    if step.function is np.reshape and step.args[0].function is np.reshape:
+        step.args = (step.args[0].args[0], step.args[1])
     return step
 
 

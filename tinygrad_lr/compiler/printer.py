@@ -137,7 +137,8 @@ class Printer:
         return ["", *lines, *writes, f"return [{', '.join(results)}]"]
 
     def _expression(self, step: Value) -> tuple[str, int]:
-        function, args, show = step.function, step.args, self._show
+        function: Any = step.function
+        args, show = step.args, self._show
         if function in INFIX:
             symbol, binding = INFIX[function]
             left = binding + (symbol == "**" or binding == 1)

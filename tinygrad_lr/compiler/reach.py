@@ -22,7 +22,7 @@ from ..core.tensor import Tensor
 from ..nn import Module, Parameter
 from .code import Names, is_trusted
 
-MAX_ITEMS, MAX_BYTES, MAX_FACTS = 2000, 1 << 16, 100_000
+MAX_ITEMS, MAX_FACTS = 2000, 100_000
 ABSENT: Any = object()
 CONSTANTS = (type(None), type(...), int, float, complex, str, bytes, range, slice, frozenset)
 CONSTANTS_TOO = (np.generic, np.dtype, np.ufunc, enum.Enum, Generator)
@@ -39,7 +39,11 @@ PLAIN_BASES = (object, types.SimpleNamespace, dict, list, tuple, OrderedDict, de
 
 @dataclass
 class Fact:
-    """`kind` of `holder` was `value`: an "attr" or an "item" by `key`, its "len" or its "bytes"."""
+    """Some `kind` of thing about `holder` was `value`.
+
+    It is an "attr", an "item" or a class's "member" by `key`; or else its "len", its "bytes", or
+    the number of a class's "members".
+    """
 
     holder: Any
     kind: str
@@ -139,6 +143,8 @@ class Reach:
             for name in () if _is_ours(x) else self.module_attributes:
                 if name in vars(x) or (x is np and name == "random"):  # which loads on first use
                     self.fact(x, "attr", name, getattr(x, name), f"{path}.{name}")
+        elif type(x).__module__.startswith(__package__):  # a jitted function, called from the step
+            self.queue.append((getattr(x, "__wrapped__", None), path))
         elif _is_pure(x):
             pass
         elif isinstance(x, types.FunctionType):
@@ -148,7 +154,7 @@ class Reach:
         ):
             parts = ("__func__", "__self__", "fget", "fset", "func", "args", "keywords")
             self.queue += [(getattr(x, part, None), path) for part in parts]
-        elif isinstance(x, (np.ndarray, set)) and np.size(x) * 8 <= MAX_BYTES and contents(x):
+        elif isinstance(x, (np.ndarray, set)) and contents(x):
             self.fact(x, "bytes", None, contents(x), path)
         elif isinstance(x, type) and _is_plain(x):
             self._class(x, path)
@@ -215,6 +221,7 @@ class Reach:
                 and "_fields" in vars(base)
             ):
                 continue
+            self.fact(base, "members", None, len(vars(base)), path)
             special = [
                 n
                 for n, v in vars(base).items()
@@ -230,8 +237,8 @@ class Reach:
 def contents(x: Any) -> Any:
     """A snapshot of a small array or set, or None if it holds objects that could change."""
     if isinstance(x, set):
-        return (frozenset(x),) if all(map(is_constant, x)) else None
-    return None if x.dtype.hasobject else (x.shape, x.dtype, x.tobytes())
+        return (frozenset(x),) if len(x) <= MAX_ITEMS and all(map(is_constant, x)) else None
+    return None if x.dtype.hasobject or x.size > MAX_ITEMS else (x.shape, x.dtype, x.tobytes())
 
 
 def _is_set(cell: types.CellType) -> bool:

@@ -94,7 +94,7 @@ class Recording:
         for module in reversed([x for x in found if isinstance(x, Module)]):
             for name, tensor in module.state_dict(keep_vars=True).items():
                 *path, last = name.split(".")
-                names[id(tensor)] = "_".join([last, *path] if name[0].isdigit() else [*path, last])
+                names[id(tensor)] = "_".join([last, *path] if name[:1].isdigit() else [*path, last])
         for optimizer in [x for x in found if isinstance(x, Optimizer)]:
             for parameter, state in optimizer.state.items():
                 names |= {id(x): f"{key}_{names.get(id(parameter))}" for key, x in state.items()}
@@ -140,8 +140,8 @@ class Recording:
         free = {(id(group), "item", key) for group, key in settings.values()}
         if self.names.attributes & {"param_groups", *(key for _, key in settings.values())}:
             free.clear()
-        for key, fact in self.reach.facts.items():
-            if key not in free:
+        for subject, fact in self.reach.facts.items():
+            if subject not in free:
                 replay.fact(fact)
         for value, (group, key) in settings.items():
             replay.passed[value] = replay.let(f"float({replay.name(group)}[{key!r}])", key)

@@ -1,4 +1,4 @@
-"""Writes the function that stands in for a step: check the guards, run the program, keep effects."""
+"""Writes the function that stands in for a step: its guards, its program and its effects."""
 
 from collections.abc import Callable
 from typing import Any
@@ -67,13 +67,13 @@ class Replay:
 
     def fact(self, fact: Fact) -> None:
         holder, key = self.name(fact.holder), fact.key
-        if fact.kind in ("len", "bytes"):
-            measure = "len" if fact.kind == "len" else "contents"
+        if fact.kind in ("member", "members"):
+            holder = self.name(vars(fact.holder))
+        if fact.kind in ("len", "members", "bytes"):
+            measure = "contents" if fact.kind == "bytes" else "len"
             return self.guard(f"{measure}({holder}) == {self.name(fact.value)}", fact.path)
         if fact.kind == "attr":
             read = f"{holder}.{key}" if _is_name(key) else f"getattr({holder}, {self.name(key)})"
-        elif fact.kind == "member":
-            read = f"{self.name(vars(fact.holder))}[{self.name(key)}]"
         elif fact.value is ABSENT or hasattr(fact.holder, "__missing__"):
             read = f"{holder}.get({self.name(key)}, ABSENT)"
         else:

@@ -52,7 +52,7 @@ class Tracer(ArrayLike):
     def __array__(self, *args: Any, **kwargs: Any) -> Any:
         return np.array(self._leave(), *args, **kwargs)
 
-    def __bool__(self) -> bool:  # type: ignore[override]
+    def __bool__(self) -> bool:
         return bool(self._leave())
 
     def __setitem__(self, key: Any, new: Array) -> None:

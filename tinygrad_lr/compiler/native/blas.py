@@ -1,27 +1,40 @@
 """Matrix products, as calls from native code to the BLAS that SciPy ships."""
 
 import contextlib
+import math
 from typing import Any
 
 from llvmlite import ir
 from numba.core import cgutils
 from numba.extending import get_cython_function_address
 
-from .loops import BYTES, INDEX
+from . import threads
 from .statements import Product, View
+from .threads import BYTES, INDEX
+
+PER_THREAD = 1 << 21  # multiplications that make it worth waking a thread
 
 
-def gemm_address(dtype: Any) -> int:
-    return get_cython_function_address(
-        "scipy.linalg.cython_blas", "sgemm" if dtype == "f4" else "dgemm"
-    )
+def address(name: str) -> int:
+    """Of "sgemm" or "dgemm"."""
+    return get_cython_function_address("scipy.linalg.cython_blas", name)
+
+
+def routine(product: Product) -> str:
+    return "sgemm" if product.target.dtype == "f4" else "dgemm"
 
 
 def describe(product: Product) -> str:
     """All that its code depends on."""
-    return repr(
-        [(x.shape, x.strides, x.offset, x.dtype) for x in (*product.sources, product.target)]
-    )
+    views = (*product.sources, product.target)
+    return repr([(x.shape, x.strides, x.offset, x.dtype) for x in views])
+
+
+def parts(product: Product) -> int:
+    """How many threads share the first axis of a batch."""
+    *batch, _, _ = product.target.shape
+    work = math.prod(product.target.shape) * product.sources[0].shape[-1]
+    return threads.parts_of(batch[0]) if batch and work >= PER_THREAD else 1
 
 
 def _layout(rows: int, columns: int, down: int, across: int) -> tuple[str, int]:
@@ -31,42 +44,46 @@ def _layout(rows: int, columns: int, down: int, across: int) -> tuple[str, int]:
     return "T", max(down, columns)
 
 
-def emit(builder: Any, product: Product, gemm: Any, bases: list[Any]) -> None:
-    """`bases` point to the buffers of the two sources and the target."""
-    views: list[View] = [*product.sources, product.target]
-    matrices = [(*x.shape[-2:], *x.strides[-2:]) for x in views]
-    order = [0, 1, 2]
-    if _layout(*matrices[2])[0] == "T":  # compute the transpose: b.T @ a.T
-        matrices, order = [(n, m, across, down) for m, n, down, across in matrices], [1, 0, 2]
-    a, b, c = (matrices[i] for i in order)
-    real = ir.FloatType() if product.target.dtype == "f4" else ir.DoubleType()
+def emit(module: Any, product: Product, name: str) -> Any:
+    """A function of the buffers of the two sources and the target, and of the BLAS routine."""
+    function = threads.declare(module, name, 4)
+    builder = ir.IRBuilder(function.append_basic_block())
+    part, *bases, gemm = function.args
+    views = [*product.sources, product.target]
+    if _layout(*views[2].shape[-2:], *views[2].strides[-2:])[0] == "T":  # c.T = b.T @ a.T
+        views = [views[i].seen(lambda x: x.mT) for i in (1, 0, 2)]
+        bases = [bases[i] for i in (1, 0, 2)]
+    (form_a, lead_a), (form_b, lead_b), (_, lead_c) = (
+        _layout(*x.shape[-2:], *x.strides[-2:]) for x in views
+    )
+    *batch, rows, columns = views[2].shape
+    real = ir.FloatType() if routine(product) == "sgemm" else ir.DoubleType()
 
     def boxed(value: Any) -> Any:  # Fortran takes everything by reference
         kind = {str: ir.IntType(8), int: ir.IntType(32), float: real}[type(value)]
         number = kind(ord(value) if isinstance(value, str) else value)
         return builder.bitcast(cgutils.alloca_once_value(builder, number), BYTES)
 
+    def matrix(view: View, base: Any) -> Any:
+        place = INDEX(view.offset)
+        for counter, stride in zip(counters, view.strides):
+            place = builder.add(place, builder.mul(counter, INDEX(stride)))
+        return builder.gep(base, [builder.mul(place, INDEX(view.dtype.itemsize))])
+
     with contextlib.ExitStack() as stack:
-        counters = [
-            stack.enter_context(cgutils.for_range(builder, INDEX(n))).index
-            for n in product.target.shape[:-2]
-        ]
-        pointers = []
-        for i in order:
-            place = INDEX(views[i].offset * views[i].dtype.itemsize)
-            for counter, stride in zip(counters, views[i].strides):
-                place = builder.add(
-                    place, builder.mul(counter, INDEX(stride * views[i].dtype.itemsize))
-                )
-            pointers.append(builder.gep(bases[i], [place]))
-        (form_a, lead_a), (form_b, lead_b), (_, lead_c) = _layout(*a), _layout(*b), _layout(*c)
-        arguments = [
-            *map(boxed, (form_a, form_b, c[0], c[1], a[1], 1.0)),
-            pointers[0],
-            boxed(lead_a),
-        ]
-        arguments += [pointers[1], boxed(lead_b), boxed(0.0), pointers[2], boxed(lead_c)]
-        builder.call(
-            builder.bitcast(gemm, ir.FunctionType(ir.VoidType(), [BYTES] * 13).as_pointer()),
-            arguments,
-        )
+        counts = [INDEX(n // parts(product) if i == 0 else n) for i, n in enumerate(batch)]
+        counters = [stack.enter_context(cgutils.for_range(builder, n)).index for n in counts]
+        if batch:
+            counters[0] = builder.add(counters[0], builder.mul(part, counts[0]))
+        beta = boxed(0.0)
+        if batch and batch[-1] > 1 and views[2].strides[-3] == 0:
+            beta = builder.select(
+                builder.icmp_signed("==", counters[-1], INDEX(0)), beta, boxed(1.0)
+            )
+        a, b, c = map(matrix, views, bases)
+        arguments = [*map(boxed, (form_a, form_b, rows, columns, views[0].shape[-1], 1.0))]
+        arguments += [a, boxed(lead_a), b, boxed(lead_b), beta, c, boxed(lead_c)]
+        kind = ir.FunctionType(ir.VoidType(), [BYTES] * len(arguments))
+        builder.call(builder.bitcast(gemm, kind.as_pointer()), arguments)
+    builder.ret_void()
+    return function

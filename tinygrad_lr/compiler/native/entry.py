@@ -1,8 +1,8 @@
 """The one native function of a step, which runs its tasks in order. Numba compiles and caches it.
 
-It takes a table of addresses, so that its code does not depend on them; where to start; and the `id` of a
-tuple of the arrays that differ from call to call. It returns 0 when it is done, or else the number
-of a call that Python has to make before it goes on from there.
+It takes a table of addresses, so that its code does not depend on them; where to start; and the
+`id` of a tuple of the arrays that differ from call to call. It returns 0 when it is done, or else
+the number of a call that Python has to make before it goes on from there.
 """
 
 import functools
@@ -15,12 +15,13 @@ from typing import Any
 import numba
 from numba.extending import intrinsic
 
-from . import blas, loops
+from . import blas, loops, threads
 from .fusion import Kernel
-from .loops import BYTES, INDEX
-from .statements import Buffer, Call, Product, Statement
+from .statements import Buffer, Call, Product
+from .threads import BYTES, INDEX
 
-Task = Kernel | Statement
+Task = Kernel | Product | Call
+ROUTINES = ["sgemm", "dgemm", *threads.ROUTINES]  # their addresses end the table
 SIGNATURE = numba.int64(numba.int64, numba.int64, numba.int64)
 _waiting: dict[str, "Entry"] = {}  # what is being compiled, by its key
 
@@ -37,21 +38,23 @@ class Entry:
     def __init__(self, tasks: list[Task], objects: list[Buffer], numbers: list[Buffer]) -> None:
         self.tasks, self.objects, self.numbers = tasks, objects, numbers
         used = [buffer for task in tasks for buffer in buffers_of(task) if buffer not in objects]
-        dtypes = [task.target.dtype for task in tasks if isinstance(task, Product)]
-        self.table: list[Any] = list(dict.fromkeys([*used, *dtypes]))  # a dtype stands for its gemm
+        self.table: list[Any] = [*dict.fromkeys(used), *ROUTINES]
         self.slots = {x: i for i, x in enumerate([*objects, *self.table])}
 
     def key(self) -> str:
         """Identifies the code."""
-        parts: list[Any] = [_own_source(), sys.version, [x in self.numbers for x in self.objects]]
+        parts: list[Any] = [
+            _own_source(),
+            sys.version,
+            threads.count(),
+            [x in self.numbers for x in self.objects],
+        ]
         for task in self.tasks:
             parts.append([self.slots[buffer] for buffer in buffers_of(task)])
             if isinstance(task, Call):
                 parts.append(task.only_if and self.slots[task.only_if.buffer])
             else:
-                parts.append(
-                    loops.describe(task) if isinstance(task, Kernel) else blas.describe(task)
-                )  # type: ignore[arg-type]
+                parts.append(_describe(task))
         return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
 
     def compile(self) -> Callable[[int, int, int], int]:
@@ -79,6 +82,12 @@ class Entry:
             )
             return body if x in self.numbers else follow(body)
 
+        if threads.count() == 1 or not any(isinstance(task, Product) for task in self.tasks):
+            return self._emit_tasks(context, builder, address, start)
+        with threads.blas_on_one(builder, *map(address, threads.ROUTINES[1:])):
+            return self._emit_tasks(context, builder, address, start)
+
+    def _emit_tasks(self, context: Any, builder: Any, address: Any, start: Any) -> Any:
         done, first = builder.append_basic_block(), builder.append_basic_block()
         resume = builder.switch(start, first)
         builder.position_at_end(done)
@@ -86,16 +95,19 @@ class Entry:
         builder.position_at_end(first)
         functions: dict[str, Any] = {}
         for number, task in enumerate(self.tasks, 1):
-            pointers = [address(buffer) for buffer in buffers_of(task)]
-            if isinstance(task, Kernel):
-                if (text := loops.describe(task)) not in functions:
-                    functions[text] = loops.Emitter(
-                        context, builder.module, task, f"kernel{number}"
-                    ).function
-                builder.call(functions[text], pointers)
-            elif isinstance(task, Product):
-                blas.emit(builder, task, address(task.target.dtype), pointers)
-            elif isinstance(task, Call):
+            if not isinstance(task, Call):
+                pointers = [address(buffer) for buffer in buffers_of(task)]
+                if (text := _describe(task)) not in functions:
+                    functions[text] = _emit(context, builder.module, task, f"kernel{number}")
+                if isinstance(task, Product):
+                    pointers.append(address(blas.routine(task)))
+                if (parts := task.parts if isinstance(task, Kernel) else blas.parts(task)) > 1:
+                    threads.call(
+                        builder, address(threads.ROUTINES[0]), functions[text], parts, pointers
+                    )
+                else:
+                    builder.call(functions[text], [INDEX(0), *pointers])
+            else:
                 after = builder.append_basic_block()
                 resume.add_case(INDEX(number), after)
                 result.add_incoming(INDEX(number), builder.block)
@@ -109,6 +121,16 @@ class Entry:
         builder.branch(done)
         builder.position_at_end(done)
         return result
+
+
+def _describe(task: Kernel | Product) -> str:
+    return loops.describe(task) if isinstance(task, Kernel) else blas.describe(task)
+
+
+def _emit(context: Any, module: Any, task: Kernel | Product, name: str) -> Any:
+    if isinstance(task, Kernel):
+        return loops.Emitter(context, module, task, name).function
+    return blas.emit(module, task, name)
 
 
 @functools.cache

@@ -2,7 +2,9 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
+from . import threads
 from .statements import Buffer, Loop, Statement, View, covers
 
 
@@ -32,6 +34,7 @@ class Kernel:
 
     def __init__(self, loop: Loop) -> None:
         self.sizes = list(loop.target.shape)
+        self.parts = 1  # if more, the first loop runs on that many threads
         views = [Access(x.buffer, x.offset, list(x.strides)) for x in (loop.target, *loop.sources)]
         self.members = [Member(loop, views[0], views[1:])]
 
@@ -40,7 +43,7 @@ class Kernel:
         return [access for member in self.members for access in (member.target, *member.sources)]
 
     def absorb(self, loop: Loop) -> bool:
-        """Take in the loop that makes one of the sources, if each turn uses one new element of it."""
+        """Take in the loop that makes a source, if each turn uses one new element of that."""
         made = loop.target
         reads = [x for member in self.members for x in member.sources if x.buffer is made.buffer]
         indexed = [
@@ -70,11 +73,14 @@ class Kernel:
                 inner = boundary // stride
                 if boundary % stride or size % inner:
                     return False
-                self.sizes[i : i + 1] = [size // inner, inner]
-                for access in self.accesses:
-                    access.strides.insert(i, access.strides[i] * inner)
+                self._split(i, inner)
                 break
         return True
+
+    def _split(self, i: int, inner: int) -> None:
+        self.sizes[i : i + 1] = [self.sizes[i] // inner, inner]
+        for access in self.accesses:
+            access.strides.insert(i, access.strides[i] * inner)
 
     def _translated(self, source: View, made: View, read: Access) -> Access:
         """A source of the producer, in terms of this kernel's loops."""
@@ -114,13 +120,34 @@ class Kernel:
             best = min(range(len(self.sizes)), key=cost)
             self._reorder([*(i for i in range(len(self.sizes)) if i != best), best])
 
+    def share(self) -> None:
+        """Split a long kernel over threads, along a loop whose turns write to separate places."""
+        root = self.members[-1]
+        if math.prod(self.sizes) < threads.WORTH_SPLITTING or (
+            root.loop.indirect and root.loop.combine
+        ):
+            return
+        steps = [abs(stride) for stride in root.target.strides]
+        for i, size in enumerate(self.sizes):
+            near = sum(
+                (n - 1) * step
+                for j, (n, step) in enumerate(zip(self.sizes, steps))
+                if j != i and step <= steps[i]
+            )
+            far = all(step >= steps[i] * size for step in steps if step > steps[i])
+            if near < steps[i] and far and threads.parts_of(size) > 1:
+                self.parts = threads.parts_of(size)
+                self._split(i, size // self.parts)
+                self._reorder([i, *(j for j in range(len(self.sizes)) if j != i)])
+                return
+
     def _reorder(self, order: list[int]) -> None:
         self.sizes = [self.sizes[i] for i in order]
         for access in self.accesses:
             access.strides = [access.strides[i] for i in order]
 
 
-def fuse(statements: list[Statement]) -> list[Kernel | Statement]:
+def fuse(statements: list[Statement]) -> list[Any]:
     """Go backwards, and move each loop into the first kernel that reads its result."""
     tasks: list[Kernel | Statement] = []  # last first, so a greater index runs earlier
     readers: dict[Buffer, list[int]] = {}
@@ -147,4 +174,5 @@ def fuse(statements: list[Statement]) -> list[Kernel | Statement]:
     for task in tasks:
         if isinstance(task, Kernel):
             task.arrange()
+            task.share()
     return tasks[::-1]

@@ -7,11 +7,11 @@ import numpy as np
 from llvmlite import ir
 from numba.core import cgutils
 
+from . import threads
 from .fusion import Access, Kernel, Member
 from .scalars import Scalars
 from .statements import Buffer
-
-INDEX, BYTES = ir.IntType(64), ir.IntType(8).as_pointer()
+from .threads import INDEX
 
 
 def literal(buffer: Buffer) -> Any:
@@ -47,10 +47,10 @@ def describe(kernel: Kernel) -> str:
 
     members = [
         (m.loop.function, m.loop.dtypes, m.loop.combine, m.loop.initial, m.loop.indirect, m.stored,
-         m.target.buffer.array.size, access(m.target), [access(x) for x in m.sources])
+         access(m.target), [access(x) for x in m.sources])
         for m in kernel.members
     ]  # fmt: skip
-    return repr((kernel.sizes, members))
+    return repr((kernel.sizes, kernel.parts, members))
 
 
 class Emitter:
@@ -58,18 +58,14 @@ class Emitter:
 
     def __init__(self, context: Any, module: Any, kernel: Kernel, name: str) -> None:
         self.kernel, buffers = kernel, parameters(kernel)
-        self.function = ir.Function(
-            module, ir.FunctionType(ir.VoidType(), [BYTES] * len(buffers)), name
-        )
-        self.function.linkage = "internal"
+        self.function = threads.declare(module, name, len(buffers))
         if kernel.sizes:
             self.function.attributes.add("noinline")
-        for argument in self.function.args:
-            argument.add_attribute("noalias")
         self.builder = ir.IRBuilder(self.function.append_basic_block())
         self.scalars = Scalars(context, self.builder)
-        self.bases = dict(zip(buffers, self.function.args))
-        self.indices: list[Any] = []
+        self.bases = dict(zip(buffers, self.function.args[1:]))
+        # A kernel that is split gets the index of its first loop as an argument.
+        self.indices: list[Any] = [self.function.args[0]] * (kernel.parts > 1)
         self._nest()
         self.builder.ret_void()
 
@@ -84,16 +80,22 @@ class Emitter:
             del self.indices[len(self.indices) - len(sizes) :]
 
     def _nest(self) -> None:
-        root, sizes, scalars = self.kernel.members[-1], self.kernel.sizes, self.scalars
+        root, sizes, scalars = (
+            self.kernel.members[-1],
+            self.kernel.sizes[len(self.indices) :],
+            self.scalars,
+        )
         dtype, outer = root.target.buffer.array.dtype, len(sizes)
         if root.loop.combine is None:
             with self._loops(sizes):
                 self._body()
             return
         start = scalars.constant(root.loop.initial, dtype)
-        with self._loops([root.target.buffer.array.size]):
-            scalars.store(start, self._pointer(Access(root.target.buffer, 0, [1])), dtype)
-        while outer and root.target.strides[outer - 1] == 0 and root.loop.indirect is None:
+        while (
+            outer
+            and root.target.strides[outer - 1 - len(sizes)] == 0
+            and root.loop.indirect is None
+        ):
             outer -= 1
         total = cgutils.alloca_once(
             self.builder, start.type

@@ -2,7 +2,6 @@
 
 import math
 import operator
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,12 +10,13 @@ from ... import backend
 from ...backend import Array, Shape, primitives
 from ...backend.random import sample
 from ..ir import Program, Value, filled
+from . import products
 from .scalars import supports
-from .statements import Buffer, Call, Loop, Product, Statement, View, allocate, constant
+from .statements import Buffer, Call, Loop, Statement, View, allocate, constant
 
-SMALL_PRODUCT = 2000  # multiplications, below which a call to BLAS costs more than a loop
 LONG_SUM = 4096  # additions in a row, above which float32 loses digits
 COMBINE = {
+    "sum": "add",
     "max": "maximum",
     "min": "minimum",
     "prod": "multiply",
@@ -59,7 +59,7 @@ class Lowering:
         rule = RULES.get(step.function, _ufunc if isinstance(step.function, np.ufunc) else None)
         values, start = [step, *step.operands], len(self.statements)
         try:
-            if rule is None or any(x.size == 0 or x.dtype == np.float16 for x in values):
+            if rule is None or any(x.size == 0 for x in values):
                 raise Unsupported
             return rule(self, step, *step.args)
         except (Unsupported, OverflowError):
@@ -77,13 +77,19 @@ class Lowering:
         sources = [
             x.view if isinstance(x, Weak) else x for x in shown if isinstance(x, (View, Weak))
         ]
-        self.statements.append(
-            Call(target, sources + [only_if] * bool(only_if), function, tuple(shown), only_if)
-        )  # type: ignore[list-item]
+        sources += [only_if] if only_if else []
+        self.statements.append(Call(target, sources, function, tuple(shown), only_if))
         return target
 
     def loop(self, target: View, function: str, sources: list[View], **options: Any) -> View:
         shape = np.broadcast_shapes(target.shape, *(source.shape for source in sources))
+        if 0 in shape:
+            return target
+        if options.get("combine"):
+            whole = View(target.buffer, target.buffer.array)
+            self.loop(
+                whole, "copy", [self.view(options["initial"], target.dtype)], overwritten=True
+            )
         options.setdefault("dtypes", [source.dtype for source in sources])
         spread = [source.spread(shape) for source in sources]
         self.statements.append(Loop(target.spread(shape), spread, function, **options))
@@ -94,7 +100,7 @@ class Lowering:
         return self.loop(allocate(source.shape, source.dtype), "copy", [source])
 
     def like(self, step: Value, sources: list[View]) -> View:
-        """Memory for an elementwise step, laid out like its largest source so that both run along."""
+        """Memory for an elementwise step, laid out like its largest source."""
         spread = [source.spread(step.shape).strides for source in sources]
         leader = max(
             spread, key=lambda s: math.prod(n for n, stride in zip(step.shape, s) if stride)
@@ -138,22 +144,22 @@ class Lowering:
         writers = {s.target.buffer: (i, s) for i, s in enumerate(self.statements)}
         for old, new in updates.items():
             position, writer = writers.get(new.buffer, (-1, None))
-            if (
-                isinstance(writer, Loop) and writer.is_map and writer.indirect is None
-                and new.buffer.kind == "scratch" and new.buffer.home is None
-                and new.is_whole and new.strides == old.strides
-                and last_read.get(old.buffer, -1) <= position
-                and not self._seen_by_python(new.buffer)
-                and all((x.offset, x.strides) == (0, writer.target.strides) for x in writer.sources if x.buffer is old.buffer)
-            ):  # fmt: skip
+            unread = last_read.get(old.buffer, -1) <= position
+            if unread and _can_overwrite(writer, new, old) and not self._seen_by_python(new.buffer):
                 new.buffer.home = old.buffer
             else:
-                self.loop(
-                    View(Buffer(old.array, home=old.buffer), old.array),
-                    "copy",
-                    [new],
-                    overwritten=True,
-                )
+                target = View(Buffer(old.array, home=old.buffer), old.array)
+                self.loop(target, "copy", [new], overwritten=True)
+
+
+def _can_overwrite(writer: Statement | None, new: View, old: View) -> bool:
+    """Whether the loop that makes `new` reads `old` only at the element that it would write."""
+    if not (isinstance(writer, Loop) and writer.is_map and writer.indirect is None):
+        return False
+    free = new.buffer.kind == "scratch" and new.buffer.home is None
+    reads = {(x.offset, x.strides) for x in writer.sources if x.buffer is old.buffer}
+    fits = new.is_whole and new.strides == old.strides
+    return free and fits and reads <= {(0, writer.target.strides)}
 
 
 class Weak:
@@ -189,8 +195,8 @@ def _rearranged(to: Lowering, step: Value, x: Value, *options: Any) -> View:
     )
 
 
-def _reduce(to: Lowering, step: Value, x: Value, combine: str, axes: Shape, keepdims: bool) -> View:
-    source = to.view(x)
+def _reduce(to: Lowering, step: Value, x: Value, name: str, axes: Shape, keepdims: bool) -> View:
+    source, combine = to.view(x), COMBINE[name]
     shape = tuple(1 if axis in axes else n for axis, n in enumerate(x.shape))
     order = (
         None
@@ -221,37 +227,14 @@ def _start(combine: str, dtype: Any) -> Any:
 
 
 def _matmul(to: Lowering, step: Value, a: Value, b: Value) -> View:
-    *batch, rows, columns = step.shape
-    inner, sources = a.shape[-1], [to.view(a), to.view(b)]
-    # Keep the long axis of a narrow result contiguous: that is the one that loops vectorise along.
-    narrow = columns < min(16, rows) and step not in to.results
-    order = (
-        *range(len(batch)),
-        *([len(batch) + 1, len(batch)] if narrow else [len(batch), len(batch) + 1]),
-    )
-    out = allocate(step.shape, step.dtype, order)
     if step.dtype.kind != "f" or a.dtype != b.dtype:
         raise Unsupported
-    if inner == 1:
-        return to.loop(out, "multiply", sources)
-    thin = (
-        min(rows, columns) == 1
-        and inner <= LONG_SUM
-        and rows * inner * columns <= 16 * SMALL_PRODUCT
-    )
-    if thin or rows * inner * columns <= SMALL_PRODUCT:
-        terms = [sources[0].seen(np.expand_dims, -1), sources[1].seen(np.expand_dims, -3)]
-        to.loop(out.seen(np.expand_dims, -2), "multiply", terms, combine="add", initial=0)
-        return out
-    sources = [x if _suits_blas(x) else to.copy(x) for x in sources]
-    to.statements.append(Product(out, [x.spread((*batch, *x.shape[-2:])) for x in sources]))
+    *batch, down, across = range(len(step.shape))
+    # Keep the long axis of a narrow result contiguous: that is the one that loops vectorise along.
+    narrow = step.shape[-1] < min(products.LANES, step.shape[-2]) and step not in to.results
+    out = allocate(step.shape, step.dtype, (*batch, across, down) if narrow else None)
+    products.multiply(to, to.view(a), to.view(b), out)
     return out
-
-
-def _suits_blas(x: View) -> bool:
-    (rows, columns), (down, across) = x.shape[-2:], x.strides[-2:]
-    by_rows = (across == 1 or columns == 1) and (down >= columns or rows == 1)
-    return by_rows or ((down == 1 or rows == 1) and (across >= rows or columns == 1))
 
 
 def _assign(to: Lowering, step: Value, x: Value, value: Any, key: Any) -> View:
@@ -332,18 +315,23 @@ def _check_range(to: Lowering, step: Value, index: Value, low: int, high: int, w
     return to.view(index)
 
 
-RULES: dict[Any, Callable[..., View]] = {
-    **dict.fromkeys(
-        [np.reshape, np.transpose, np.broadcast_to, operator.getitem, backend.windows], _rearranged
-    ),
+def _where(to: Lowering, step: Value, *args: Any) -> View:
+    return _map(to, step, "where", args, [np.dtype(bool), step.dtype, step.dtype])
+
+
+def _total(to: Lowering, step: Value, x: Value, axes: Shape, keepdims: bool) -> View:
+    return _reduce(to, step, x, "sum", axes, keepdims)
+
+
+VIEWS = [np.reshape, np.transpose, np.broadcast_to, operator.getitem, backend.windows]
+RULES: dict[Any, Any] = {
+    **dict.fromkeys(VIEWS, _rearranged),
     filled: lambda to, step, shape, value, dtype, device: to.view(value, dtype).spread(shape),
-    np.where: lambda to, step, *args: _map(
-        to, step, "where", args, [np.dtype(bool), step.dtype, step.dtype]
-    ),
+    np.where: _where,
     backend.erf: lambda to, step, x: _map(to, step, "erf", [x], [step.dtype]),
     backend.cast: lambda to, step, x, dtype: _map(to, step, "copy", [x], [step.dtype]),
-    backend.total: lambda to, step, x, *rest: _reduce(to, step, x, "add", *rest),
-    primitives.reduce: lambda to, step, x, name, *rest: _reduce(to, step, x, COMBINE[name], *rest),
+    backend.total: _total,
+    primitives.reduce: _reduce,
     np.matmul: _matmul,
     backend.assign: _assign,
     backend.concatenate: _concatenate,

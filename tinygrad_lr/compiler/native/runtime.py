@@ -8,14 +8,15 @@ import numpy as np
 
 from ...backend import Array
 from ...core.op import quiet
+from .. import passes
 from ..ir import Program, Value
-from . import arena, blas
+from . import arena, blas, threads
 from .entry import Entry, buffers_of
 from .fusion import fuse
 from .lowering import Lowering, Weak
 from .statements import Buffer, Call, View
 
-# Written out for each program, because a loop over the arguments would cost as much as a small step.
+# Written out for each program, as a loop over the arguments would cost as much as a small step.
 TEMPLATE = """\
 def run({parameters}):
     out = ({outputs})
@@ -29,6 +30,8 @@ class Native:
     """The compiled function, and the memory that its table points to."""
 
     def __init__(self, program: Program, fixed: dict[Value, Array]) -> None:
+        passes.rewrite(program, passes.merge_reshapes)
+        passes.simplify(program)
         lowered = Lowering(program, fixed)
         self.weak = [value.weak for value in program.inputs if value not in fixed]
         numbers = [buffer for buffer, weak in zip(lowered.passed, self.weak) if weak]
@@ -37,8 +40,8 @@ class Native:
         self.function = entry.compile()
         self.scratch = arena.place([buffers_of(task) for task in self.tasks])
         self.arrays = [self._memory(x) for x in entry.table if isinstance(x, Buffer)]
-        gemms = [blas.gemm_address(x) for x in entry.table if not isinstance(x, Buffer)]
-        self.table = np.array([array.ctypes.data for array in self.arrays] + gemms, np.uintp)
+        routines = [blas.address("sgemm"), blas.address("dgemm"), *threads.addresses()]
+        self.table = np.array([array.ctypes.data for array in self.arrays] + routines, np.uintp)
         self.address = self.table.ctypes.data
         self.calls = {
             i: self._bind(task) for i, task in enumerate(self.tasks, 1) if isinstance(task, Call)

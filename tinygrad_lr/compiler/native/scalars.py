@@ -1,7 +1,7 @@
 """Arithmetic on single elements, as LLVM instructions.
 
 Numba already knows what each ufunc does to one element. But its exp, log, tanh and erf call the C
-library, which stops a loop from being vectorised, so those four are polynomials here.
+library, which stops a loop from being vectorised, so those are polynomials here.
 """
 
 import functools
@@ -15,6 +15,16 @@ from llvmlite import ir
 from numba.core import cgutils
 from numba.np import ufunc_db
 
+POLYNOMIALS = ["exp", "log", "log1p", "logaddexp", "tanh", "erf"]
+ANY_DTYPE = str.split(
+    "add subtract multiply negative absolute square sign maximum minimum equal not_equal less "
+    "less_equal greater greater_equal logical_and logical_or logical_not bitwise_and bitwise_or "
+    "bitwise_xor invert isnan isinf isfinite"
+)
+FLOATS_ONLY = POLYNOMIALS + str.split(
+    "divide power sqrt floor ceil rint expm1 log2 log10 sin cos tan arcsin arccos arctan sinh cosh"
+)
+
 
 def _loop_name(ufunc: np.ufunc, dtypes: Sequence[Any]) -> str:
     *inputs, output = ufunc.resolve_dtypes((*dtypes, None))
@@ -23,9 +33,9 @@ def _loop_name(ufunc: np.ufunc, dtypes: Sequence[Any]) -> str:
 
 def supports(ufunc: np.ufunc, dtypes: Sequence[Any]) -> bool:
     """Whether native code gives what NumPy gives."""
-    if ufunc not in ufunc_db.get_ufuncs() or (ufunc is np.power and dtypes[0].kind != "f"):
-        return False
-    return _loop_name(ufunc, dtypes) in ufunc_db.get_ufunc_info(ufunc)
+    names = ANY_DTYPE + FLOATS_ONLY * all(dtype.kind == "f" for dtype in dtypes)
+    known = ufunc.__name__ in names and ufunc is getattr(np, ufunc.__name__)
+    return known and _loop_name(ufunc, dtypes) in ufunc_db.get_ufunc_info(ufunc)
 
 
 class Scalars:
@@ -67,15 +77,15 @@ class Scalars:
             return b.or_(
                 b.icmp_signed("<", args[0], args[1]), b.icmp_signed(">=", args[0], args[2])
             )
-        if name in ("exp", "log", "tanh", "erf"):
-            return getattr(Polynomials(b, dtypes[0]), name)(args[0])
+        if name in POLYNOMIALS:
+            return getattr(Polynomials(b, dtypes[0]), name)(*args)
         ufunc = getattr(np, name)
         *inputs, output = map(numba.from_dtype, ufunc.resolve_dtypes((*dtypes, None)))
         implementation = ufunc_db.get_ufunc_info(ufunc)[_loop_name(ufunc, dtypes)]
         return implementation(self.context, b, output(*inputs), args)
 
     def combine(self, name: str, total: Any, value: Any, dtype: Any) -> Any:
-        """One step of a reduction. Its order may change, but NaN and infinity keep their meaning."""
+        """One step of a reduction. Its order may change; NaN and infinity keep their meaning."""
         if dtype.kind == "f" and name == "add":
             return self.builder.fadd(total, value, flags=["reassoc"])
         if dtype.kind == "f" and name in ("maximum", "minimum"):
@@ -150,7 +160,7 @@ class Polynomials:
 
     def erf(self, x: Any) -> Any:
         """erf(a) = 1 - exp(-a * g(a)), where g is smooth enough for one polynomial."""
-        limit, degree = (4.0, 10) if self.single else (6.0, 32)  # beyond it, erf rounds to 1
+        limit, degree = (4.0, 8) if self.single else (6.0, 28)  # beyond it, erf rounds to 1
         size = self.capped(x, limit)
         g = self.horner(
             self.llvm("fmuladd", size, 2 / limit, -1.0), _erf_coefficients(limit, degree)
@@ -172,12 +182,28 @@ class Polynomials:
         result = self.pick(x, "<", 0.0, math.nan, self.pick(x, "==", 0.0, -math.inf, result))
         return self.pick(x, "<", math.inf, result, x)
 
+    def log1p(self, x: Any) -> Any:
+        """log(1 + x), plus the slope times what rounding took from 1 + x."""
+        b = self.b
+        rounded = b.fadd(x, self.real(1))
+        correction = b.fdiv(b.fsub(x, b.fsub(rounded, self.real(1))), rounded)
+        correction = self.pick(self.llvm("fabs", correction), "<", 1.0, correction, self.real(0))
+        return b.fadd(self.log(rounded), correction)
+
+    def logaddexp(self, x: Any, y: Any) -> Any:
+        b = self.b
+        gap = b.select(b.fcmp_ordered("==", x, y), self.real(0), b.fsub(x, y))  # inf - inf is NaN
+        larger = self.pick(gap, ">", 0.0, x, y)
+        return b.fadd(larger, self.log1p(self.exp(b.fneg(self.llvm("fabs", gap)))))
+
 
 @functools.cache
 def _erf_coefficients(limit: float, degree: int) -> list[float]:
-    def g(t: float) -> float:
-        a = (t + 1) * limit / 2
-        return -(math.log1p(-math.erf(a)) if a < 0.5 else math.log(math.erfc(a))) / a
-
-    chebyshev = np.polynomial.chebyshev
-    return chebyshev.cheb2poly(chebyshev.chebinterpolate(np.vectorize(g), degree)).tolist()
+    """Least squares in t = 2 * a / limit - 1, weighted by how much an error in g changes erf."""
+    a = np.linspace(0, limit, 2000)[1:]
+    erf, erfc = np.vectorize(math.erf)(a), np.vectorize(math.erfc)(a)
+    g = -np.where(a < 0.5, np.log1p(-np.minimum(erf, 0.9)), np.log(erfc)) / a
+    t, weights, chebyshev = 2 * a / limit - 1, a * erfc / erf + 1e-3, np.polynomial.chebyshev
+    fit = chebyshev.chebfit(t, g, degree, w=weights)
+    fit += chebyshev.chebfit(t, g - chebyshev.chebval(t, fit), degree, w=weights)  # its rounding
+    return chebyshev.cheb2poly(fit).tolist()

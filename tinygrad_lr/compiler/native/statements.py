@@ -12,9 +12,9 @@ from ...core.memory import owner
 
 @dataclass(eq=False)
 class Buffer:
-    """A block of memory: "scratch", "constant", "fixed" at one address, "passed" in, or an "output".
+    """A block of memory: "scratch", "constant", "fixed" in place, "passed" in, or an "output".
 
-    Unless it is constant or fixed, `array` is only a model, on which NumPy works out the strides of views.
+    Unless it is constant or fixed, `array` is only a model, on which NumPy works out strides.
     """
 
     array: Any
@@ -92,8 +92,8 @@ class Loop(Statement):
     """`target = function(*sources)` for each element. All of its views have one shape.
 
     The sources are first cast to `dtypes`. With `combine`, results are accumulated into a target
-    that starts at `initial`. With `indirect`, (stride, size), the last source is an index that
-    moves the target if there is a `combine`, and otherwise the first source.
+    whose buffer has been filled with `initial`. With `indirect`, (stride, size), the last source
+    is an index that moves the target if there is a `combine`, and otherwise the first source.
     """
 
     function: str = "copy"
@@ -101,18 +101,20 @@ class Loop(Statement):
     combine: str | None = None
     initial: Any = None
     indirect: tuple[int, int] | None = None
+    overwritten: bool = False  # another statement writes to the same buffer
 
     @property
     def is_map(self) -> bool:
         """Whether it alone makes its buffer, one element at a time, so that it can be fused."""
         return self.combine is None and self.target.is_whole and not self.overwritten
 
-    overwritten: bool = False  # another statement writes to the same buffer
-
 
 @dataclass(eq=False)
 class Product(Statement):
-    """`target = sources[0] @ sources[1]` on BLAS. Leading axes are looped over."""
+    """`target = sources[0] @ sources[1]` on BLAS. Leading axes are looped over.
+
+    If the target does not move along the last of them, the products are added up in it.
+    """
 
 
 @dataclass(eq=False)

@@ -1,0 +1,93 @@
+"""How to compute a matrix product: by a loop, by one call to BLAS, or by many small ones."""
+
+from __future__ import annotations
+
+import math
+import operator
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ...backend import Shape
+from . import threads
+from .blas import PER_THREAD
+from .statements import Product, View, allocate
+
+if TYPE_CHECKING:
+    from .lowering import Lowering
+
+SMALL = 2000  # multiplications, below which a call to BLAS costs more than a loop
+SHORT = 8192  # elements in the matrix that the long side does not touch
+PIECE = 1 << 19  # multiplications
+FEW = 4  # matrices in a batch, above which the threads share the batch and not each product
+LANES = 16
+
+
+def multiply(to: Lowering, a: View, b: View, out: View) -> None:
+    """out = a @ b"""
+    *batch, rows, columns = out.shape
+    inner = a.shape[-1]
+    if inner == 1:
+        to.loop(out, "multiply", [a, b])
+    elif rows * inner * columns <= SMALL * (LANES if min(rows, columns) == 1 else 1):
+        terms = [a.seen(np.expand_dims, -1), b.seen(np.expand_dims, -3)]
+        to.loop(out.seen(np.expand_dims, -2), "multiply", terms, combine="add", initial=0)
+    else:
+        a, b = (x if _suits_blas(x) else to.copy(x) for x in (a, b))
+        a, b = (x.spread((*batch, *x.shape[-2:])) for x in (a, b))
+        # Put first the axis of the batch that the threads can share best.
+        best = max(range(len(batch)), key=lambda i: threads.parts_of(batch[i]), default=0)
+        a, b, out = (x.seen(np.moveaxis, best, 0) for x in (a, b, out))
+        batch = list(out.shape[:-2])
+        longest, work = max(rows, inner, columns), rows * inner * columns
+        parts = min(threads.count(), work // PER_THREAD, longest // LANES) or 1
+        # Each thread takes a stretch of the longest side, which is mostly the one that it wrote
+        # itself. If the other sides are short, as in convolution, it goes in cache-sized pieces.
+        share, short = longest // parts, work // longest
+        piece = PIECE // short // LANES * LANES if short <= SHORT else share
+        split = parts, min(piece, share)
+        if split == (1, longest) or math.prod(batch) > FEW:
+            to.statements.append(Product(out, [a, b]))
+            return
+        for index in np.ndindex(*batch):
+            x, y, z = (view.seen(operator.getitem, index) for view in (a, b, out))
+            if longest == rows:
+                x, y, z = (view.seen(np.transpose) for view in (y, x, z))
+            along = _along_columns if longest in (rows, columns) else _along_inner
+            along(to, x, y, z, split)
+
+
+def _suits_blas(x: View) -> bool:
+    (rows, columns), (down, across) = x.shape[-2:], x.strides[-2:]
+    by_rows = (across == 1 or columns == 1) and (down >= columns or rows == 1)
+    return by_rows or ((down == 1 or rows == 1) and (across >= rows or columns == 1))
+
+
+def _pieces(x: View, split: Shape) -> tuple[View, View]:
+    """A matrix's columns as (thread, piece, rows, width), and the columns that are left over."""
+    (rows, columns), (parts, width) = x.shape, split
+    end = columns // (parts * width) * parts * width
+    pieces = x.seen(lambda m: np.moveaxis(m[:, :end].reshape(rows, parts, -1, width), 0, 2))
+    return pieces, x.seen(lambda m: m[:, end:])
+
+
+def _along_columns(to: Lowering, a: View, b: View, out: View, split: Shape) -> None:
+    (sources, rest), (targets, last) = _pieces(b, split), _pieces(out, split)
+    to.statements.append(Product(targets, [a.spread((*sources.shape[:2], *a.shape)), sources]))
+    if rest.array.size:
+        to.statements.append(Product(last, [a, rest]))
+
+
+def _along_inner(to: Lowering, a: View, b: View, out: View, split: Shape) -> None:
+    """Each thread adds up its own pieces, and a last loop adds up the threads."""
+    (left, left_rest), (right, right_rest) = _pieces(a, split), _pieces(b.seen(np.transpose), split)
+    parts, count = left.shape[:2]
+    sums = allocate((parts + bool(left_rest.array.size), *out.shape), out.dtype)
+    targets = sums.seen(lambda x: x[:parts, None]).spread((parts, count, *out.shape))
+    to.statements.append(Product(targets, [left, right.seen(lambda x: x.mT)]))
+    if left_rest.array.size:
+        to.statements.append(
+            Product(sums.seen(lambda x: x[-1]), [left_rest, right_rest.seen(np.transpose)])
+        )
+    total = to.loop(allocate(out.shape, out.dtype), "copy", [sums], combine="add", initial=0)
+    to.loop(out, "copy", [total], overwritten=True)

@@ -417,3 +417,12 @@ def test_loops_vectorise_and_a_later_process_finds_them_cached(tmp_path):
     assert cold.startswith("0") and len(kernels) == 4
     assert all("@llvm.fmuladd.v" in text for text in kernels)
     assert run().strip() == "1"
+
+
+def test_the_example_gives_one_loss_three_ways():
+    example = os.path.join(os.path.dirname(__file__), "..", "examples", "jit.py")
+    command = [sys.executable, "-W", "error", example, "--epochs", "1"]
+    out = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    losses = [line.split()[-1] for line in out.splitlines() if "us a step" in line]
+    assert len(losses) == 3 and len(set(losses)) == 1
+    assert "grad_weight = grad_prediction.T @ x" in out

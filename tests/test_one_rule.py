@@ -101,6 +101,9 @@ class Listed(ArrayLike):
     def __init__(self, base, names):
         self.base, self.names, self.shape, self.dtype = base, names, base.shape, base.dtype
 
+    def copy(self):
+        return np.copy(self)
+
     def handle(self, function, args):
         self.names.append(function.__name__)
         return Listed(function(*[getattr(arg, "base", arg) for arg in args]), self.names)

@@ -218,6 +218,8 @@ def along(name: str, a: Array, axis: int | None = None, *, keepdims: bool = Fals
 
 @rewrites(np.matmul)
 def matmul(a: Array, b: Array) -> Array:
+    if a.ndim == 1 and a.shape == b.shape and a.dtype.kind == "f":
+        return sum(a * b)
     if b.ndim == 1:
         return matmul(a, b[:, None])[..., 0]
     return matmul(a[None], b)[..., 0, :] if a.ndim == 1 else call(np.matmul, a, b)

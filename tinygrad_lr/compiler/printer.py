@@ -22,6 +22,7 @@ INFIX: dict[Any, tuple[str, int]] = {
     **{np.bitwise_or: ("|", 2), np.bitwise_and: ("&", 3), np.add: ("+", 4), np.subtract: ("-", 4)},
     **{np.multiply: ("*", 5), np.divide: ("/", 5), np.matmul: ("@", 5), np.power: ("**", 7)},
 }
+METHODS: dict[Any, str] = {np.reshape: "reshape", np.transpose: "transpose", backend.cast: "astype"}
 ATOM, LONGEST = 9, 48  # an expression longer than this gets a line of its own
 VIEWS = (
     np.reshape,
@@ -148,14 +149,16 @@ class Printer:
         if function is np.transpose and args[1] == (1, 0):
             return f"{show(args[0], ATOM)}.T", ATOM
         if function is operator.getitem:
-            return f"{show(args[0], ATOM)}[{', '.join(map(_index, args[1])) or '()'}]", ATOM
-        if function in (np.reshape, np.transpose, backend.cast):
-            method = "astype" if function is backend.cast else function.__name__
-            return f"{show(args[0], ATOM)}.{method}({show(args[1])})", ATOM
+            items = args[1][:-1] if args[1][-1:] == (...,) else args[1]
+            return f"{show(args[0], ATOM)}[{', '.join(map(_index, items)) or '...'}]", ATOM
+        if function in METHODS:
+            option = show(args[1][0] if function is np.reshape and len(args[1]) == 1 else args[1])
+            return f"{show(args[0], ATOM)}.{METHODS[function]}({option})", ATOM
         if function is primitives.reduce or (function is backend.total and args[0].size <= 1024):
-            name = args[1] if function is primitives.reduce else "sum"
-            keep = ", keepdims=True" * args[-1]
-            return f"{show(args[0], ATOM)}.{name}(axis={args[-2]}{keep})", ATOM
+            name, (axes, keepdims) = args[1] if function is primitives.reduce else "sum", args[-2:]
+            options = [f"axis={axes[0] if len(axes) == 1 else axes}"] * bool(step.shape)
+            options += ["keepdims=True"] * keepdims
+            return f"{show(args[0], ATOM)}.{name}({', '.join(options)})", ATOM
         if function is filled:
             return (
                 f"{'np' if args[3] == 'cpu' else 'cupy'}.full({', '.join(map(show, args[:3]))})",

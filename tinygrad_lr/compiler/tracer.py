@@ -34,6 +34,9 @@ class Tracer(ArrayLike):
     def handle(self, function: Callable[..., Any], args: tuple[Any, ...]) -> Array:
         return self.trace.call(function, args)
 
+    def copy(self) -> Array:
+        return backend.copy(self)
+
     def concrete(self) -> Array:
         self.trace.give_up("it reads a tensor's value in Python, as item(), `if` and masks do")
         return self.base

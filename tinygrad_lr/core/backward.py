@@ -183,7 +183,7 @@ def accumulate(grads: dict[Node, Array]) -> None:
             with enable_grad():
                 tensor._grad = grad.clone() if tensor._grad is None else tensor._grad + grad
         elif tensor._grad is None:
-            tensor._grad = wrap(backend.copy(grad))
+            tensor._grad = wrap(grad.copy())
         else:
             tensor._grad._array += grad
             memory.note_write("backward(), which adds to .grad,", [tensor._grad._array])

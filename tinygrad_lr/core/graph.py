@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import os
 import sys
 from collections.abc import Callable, Iterable
 from types import CodeType
@@ -60,9 +61,11 @@ def ancestors(outputs: Iterable[Node], since: int = 0) -> list[Node]:
 
 
 class _OurFiles(dict[str, bool]):
+    """Whether a file belongs to this package. Every recorded op asks, so answers are kept."""
+
     def __missing__(self, filename: str) -> bool:
-        self[filename] = filename.startswith(__file__.removesuffix("graph.py")[: -len("core/")])
-        return self[filename]
+        package = os.path.dirname(os.path.dirname(__file__)) + os.sep
+        return self.setdefault(filename, filename.startswith(package))
 
 
 is_ours = _OurFiles()
@@ -71,9 +74,9 @@ is_ours = _OurFiles()
 def call_site() -> Site:
     """Where the user's program called into this package."""
     frame = sys._getframe(2)
-    while is_ours[frame.f_code.co_filename] and frame.f_back:
-        frame = frame.f_back
-    return frame.f_code, frame.f_lasti
+    while is_ours[(code := frame.f_code).co_filename] and (caller := frame.f_back):
+        frame = caller
+    return code, frame.f_lasti
 
 
 def locate(site: Site) -> tuple[str, int]:

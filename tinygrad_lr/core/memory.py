@@ -26,7 +26,7 @@ def note_write(what: str, arrays: Iterable[Array]) -> None:
     last_write = next(clock)
     write = (last_write, what, call_site())
     for array in arrays:
-        writes[owner(array)] = write
+        writes[id(array) if array.base is None else owner(array)] = write
 
 
 def check_saved(node: Node) -> None:

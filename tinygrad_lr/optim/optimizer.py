@@ -70,8 +70,10 @@ class Optimizer:
                     grad = -param._grad._array if group.get("maximize") else param._grad._array
                     run(self._update, param, grad, group)
                     written.append(param._array)
-        for state in self.state.values():
-            written += [value._array for value in state.values() if isinstance(value, Tensor)]
+        if self.state:
+            written += [
+                x._array for s in self.state.values() for x in s.values() if type(x) is Tensor
+            ]
         note_write("optimizer.step()", written)
         return loss
 
@@ -165,8 +167,12 @@ def count_step(state: dict[str, Any]) -> Array:
     """Add one to `state["step"]` and return it. In float64, 1 - 0.999^step keeps its digits."""
     if "step" not in state:
         state["step"] = wrap(np.float64(0))
-    state["step"]._array += 1.0
-    return state["step"]._array[()]
+    step = state["step"]._array
+    if type(step) is not np.ndarray:
+        state["step"]._array += 1.0
+        return state["step"]._array
+    step[()] = count = step.item() + 1.0  # Python's arithmetic on one number beats NumPy's
+    return count
 
 
 def average(mean: Tensor, value: Array, decay: float) -> Array:

@@ -304,15 +304,15 @@ def test_native_ufuncs_match_numpy_in_every_dtype(dtype):
 
 
 @pytest.mark.parametrize(
-    "sizes", [(16, 9, 20011), (20011, 9, 20), (30, 9001, 12), (1, 2**21 + 5, 1)]
+    "sizes", [(21, 19, 13), (16, 9, 20011), (20011, 9, 20), (30, 9001, 12), (1, 2**21 + 5, 1)]
 )
 def test_long_products_and_loops_are_split_without_loss(sizes):
     def make(wrap):
-        def step(a, b, stacked):
-            out = a @ b
+        def step(a, b, weight, stacked):
+            out = a @ b + a @ weight.T
             return [out, out.tanh().sum(0), out.amax(1), stacked @ stacked.mT]
 
-        step, shapes = wrap(step), [sizes[:2], sizes[1:], (14, 48, 32)]
+        step, shapes = wrap(step), [sizes[:2], sizes[1:], sizes[:0:-1], (14, 48, 32)]
         return lambda: step(*(tl.randn(shape, dtype=tl.float64) for shape in shapes))
 
     compare(make, "numba", atol=1e-9)

@@ -9,7 +9,7 @@ from numba.core import cgutils
 from numba.extending import get_cython_function_address
 
 from . import threads
-from .statements import Product, View
+from .statements import Statement, View
 from .threads import BYTES, INDEX
 
 PER_THREAD = 1 << 21  # multiplications that make it worth waking a thread
@@ -20,17 +20,11 @@ def address(name: str) -> int:
     return get_cython_function_address("scipy.linalg.cython_blas", name)
 
 
-def routine(product: Product) -> str:
+def routine(product: Statement) -> str:
     return "sgemm" if product.target.dtype == "f4" else "dgemm"
 
 
-def describe(product: Product) -> str:
-    """All that its code depends on."""
-    views = (*product.sources, product.target)
-    return repr([(x.shape, x.strides, x.offset, x.dtype) for x in views])
-
-
-def parts(product: Product) -> int:
+def parts(product: Statement) -> int:
     """How many threads share the first axis of a batch."""
     *batch, _, _ = product.target.shape
     work = math.prod(product.target.shape) * product.sources[0].shape[-1]
@@ -44,7 +38,7 @@ def _layout(rows: int, columns: int, down: int, across: int) -> tuple[str, int]:
     return "T", max(down, columns)
 
 
-def emit(module: Any, product: Product, name: str) -> Any:
+def emit(module: Any, product: Statement, name: str) -> Any:
     """A function of the buffers of the two sources and the target, and of the BLAS routine."""
     function = threads.declare(module, name, 4)
     builder = ir.IRBuilder(function.append_basic_block())

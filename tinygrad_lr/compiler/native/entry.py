@@ -15,12 +15,12 @@ from typing import Any
 import numba
 from numba.extending import intrinsic
 
-from . import blas, loops, threads
+from . import blas, loops, threads, transposes
 from .fusion import Kernel
-from .statements import Buffer, Call, Product
+from .statements import Buffer, Call, Product, Statement
 from .threads import BYTES, INDEX
 
-Task = Kernel | Product | Call
+Task = Kernel | Statement
 ROUTINES = ["sgemm", "dgemm", *threads.ROUTINES]  # their addresses end the table
 SIGNATURE = numba.int64(numba.int64, numba.int64, numba.int64)
 _waiting: dict[str, "Entry"] = {}  # what is being compiled, by its key
@@ -99,9 +99,11 @@ class Entry:
                 pointers = [address(buffer) for buffer in buffers_of(task)]
                 if (text := _describe(task)) not in functions:
                     functions[text] = _emit(context, builder.module, task, f"kernel{number}")
+                parts = task.parts if isinstance(task, Kernel) else 1
                 if isinstance(task, Product):
+                    parts = blas.parts(task)
                     pointers.append(address(blas.routine(task)))
-                if (parts := task.parts if isinstance(task, Kernel) else blas.parts(task)) > 1:
+                if parts > 1:
                     threads.call(
                         builder, address(threads.ROUTINES[0]), functions[text], parts, pointers
                     )
@@ -123,14 +125,17 @@ class Entry:
         return result
 
 
-def _describe(task: Kernel | Product) -> str:
-    return loops.describe(task) if isinstance(task, Kernel) else blas.describe(task)
+def _describe(task: Kernel | Statement) -> str:
+    """All that a task's code depends on."""
+    if isinstance(task, Kernel):
+        return loops.describe(task)
+    return repr([(x.shape, x.strides, x.offset, x.dtype) for x in (*task.sources, task.target)])
 
 
-def _emit(context: Any, module: Any, task: Kernel | Product, name: str) -> Any:
+def _emit(context: Any, module: Any, task: Kernel | Statement, name: str) -> Any:
     if isinstance(task, Kernel):
         return loops.Emitter(context, module, task, name).function
-    return blas.emit(module, task, name)
+    return (blas.emit if isinstance(task, Product) else transposes.emit)(module, task, name)
 
 
 @functools.cache

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ...backend import Shape
-from . import threads
+from . import threads, transposes
 from .blas import PER_THREAD
-from .statements import Product, View, allocate
+from .statements import Product, Transpose, View, allocate
 
 if TYPE_CHECKING:
     from .lowering import Lowering
@@ -34,6 +34,9 @@ def multiply(to: Lowering, a: View, b: View, out: View) -> None:
         to.loop(out.seen(np.expand_dims, -2), "multiply", terms, combine="add", initial=0)
     else:
         a, b = (x if _suits_blas(x) else to.copy(x) for x in (a, b))
+        if not batch and a.strides[1] == b.strides[0] == out.strides[1] == 1 and _is_middling(a, b):
+            to.statements.append(Transpose(by_rows := allocate(b.shape, b.dtype), [b]))
+            b = by_rows
         a, b = (x.spread((*batch, *x.shape[-2:])) for x in (a, b))
         # Put first the axis of the batch that the threads can share best.
         best = max(range(len(batch)), key=lambda i: threads.parts_of(batch[i]), default=0)
@@ -44,7 +47,7 @@ def multiply(to: Lowering, a: View, b: View, out: View) -> None:
         # Each thread takes a stretch of the longest side, which is mostly the one that it wrote
         # itself. If the other sides are short, as in convolution, it goes in cache-sized pieces.
         share, short = longest // parts, work // longest
-        piece = PIECE // short // LANES * LANES if short <= SHORT else share
+        piece = PIECE // short // LANES * LANES if short <= SHORT < longest * 8 else share
         split = parts, min(piece, share)
         if split == (1, longest) or math.prod(batch) > FEW:
             to.statements.append(Product(out, [a, b]))
@@ -55,6 +58,11 @@ def multiply(to: Lowering, a: View, b: View, out: View) -> None:
                 x, y, z = (view.seen(np.transpose) for view in (y, x, z))
             along = _along_columns if longest in (rows, columns) else _along_inner
             along(to, x, y, z, split)
+
+
+def _is_middling(a: View, b: View) -> bool:
+    """OpenBLAS has quick kernels for products of this size in every layout but a layer's x @ W.T."""
+    return min(*a.shape, *b.shape) >= transposes.SIDE and a.shape[0] * b.array.size <= 2 * PIECE
 
 
 def _suits_blas(x: View) -> bool:

@@ -118,6 +118,11 @@ class Product(Statement):
 
 
 @dataclass(eq=False)
+class Transpose(Statement):
+    """A copy of a matrix that is stored by columns, stored by rows."""
+
+
+@dataclass(eq=False)
 class Call(Statement):
     """`target[...] = function(*args)` in Python. With `only_if`, it runs if that flag is set."""
 

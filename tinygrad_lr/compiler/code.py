@@ -5,6 +5,7 @@ import dis
 import functools
 import gc
 import inspect
+import itertools
 import os
 import sys
 import sysconfig
@@ -40,21 +41,30 @@ def _is_standard(filename: str) -> bool:
 class Names:
     """What some lines of code mention."""
 
-    globals: list[tuple[dict[str, Any], str]] = field(default_factory=list)
+    globals: dict[tuple[int, str], tuple[dict[str, Any], str]] = field(default_factory=dict)
     attributes: set[str] = field(default_factory=set)  # in the user's code, with its strings
+    methods: set[str] = field(default_factory=set)  # attributes that it calls on the spot
     our_attributes: set[str] = field(default_factory=set)
     imports: set[str] = field(default_factory=set)
+    probes: bool = False  # whether it looks at attributes that it does not name
+    catches: bool = False  # whether it handles exceptions
 
     def add(self, code: CodeType, scope: dict[str, Any], lines: set[int] | None = None) -> None:
-        for instruction in dis.get_instructions(code):
+        instructions = list(dis.get_instructions(code))
+        for instruction, following in itertools.pairwise(instructions):
             operation, name = instruction.opname, instruction.argval
+            self.catches |= operation == "PUSH_EXC_INFO" and following.opname != "WITH_EXCEPT_START"
             line = instruction.positions and instruction.positions.lineno
             if not isinstance(name, str) or (lines is not None and line not in lines):
                 continue
+            self.probes |= name in ("getattr", "hasattr", "vars", "__dict__")
+            self.catches |= name == "suppress"
             if operation == "IMPORT_NAME":
                 self.imports.add(name)
             elif operation.endswith(("_GLOBAL", "_NAME")):
-                self.globals.append((scope, name))
+                self.globals[id(scope), name] = (scope, name)
+            elif operation == "LOAD_METHOD" or "NULL|self" in instruction.argrepr:
+                self.methods.add(name)
             elif "_FAST" not in operation and "_DEREF" not in operation:
                 self.attributes.add(name)
 

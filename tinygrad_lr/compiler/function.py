@@ -2,6 +2,7 @@
 
 import functools
 import importlib.util
+import sys
 import types
 import warnings
 import weakref
@@ -12,6 +13,7 @@ from ..backend import Array, device_of
 from ..core.mode import mode
 from . import passes, printer
 from .ir import Value
+from .planning import Plan
 from .recording import Recording
 from .replay import MISS, Replay
 from .tensors import Outside
@@ -46,6 +48,13 @@ class Jitted:
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
+
+    def __reduce__(self) -> Any:
+        """A copy starts afresh: the replays belong to the original's tensors."""
+        name = getattr(self, "__qualname__", "")
+        if getattr(sys.modules.get(self.__module__), name, None) is self:
+            return name
+        return Jitted, (self.__wrapped__, self._state.backend)
 
     @property
     def source(self) -> str:
@@ -91,25 +100,25 @@ class State:
         recording = Recording(self.function, args, kwargs)
         # A first call may change Python's state, for example to set up an optimizer.
         self.changes = self.changes + 1 if recording.changed else 0
-        fixed = {} if recording.obstacle else recording.plan(self.is_restless)
-        if recording.obstacle or self.changes > 1:
-            self.stop(recording.obstacle or f"it changes {recording.changed} on every call")
-            return recording.result
-
-        passes.simplify(recording.program)
-        text = printer.Printer(recording.program)
-        self.source = text.source
-        recording.drop_graphs()
-        if not recording.changed:
-            replays.insert(0, self.finish(recording, text, fixed))
-            del replays[MAX_TRACES:]
+        trace = recording.trace
+        plan = None if trace.obstacle else Plan(recording, self.is_restless)
+        if plan is None or self.changes > 1 or (trace.obstacle and not recording.changed):
+            first = trace.obstacle if plan is None or not recording.changed else None
+            self.stop(first or f"it changes {recording.changed} on every call")
+        elif not trace.obstacle:
+            passes.simplify(trace.program)
+            text = printer.Printer(trace.program)
+            self.source = text.source
+            recording.drop_graphs()
+            if not recording.changed:
+                replays.insert(0, self.finish(plan, text))
+                del replays[MAX_TRACES:]
         return recording.result
 
-    def finish(self, recording: Recording, text: printer.Printer, fixed: dict[Value, Array]) -> Any:
-        replay, program = recording.replay, recording.program
-        inputs = recording.tensors.outside.values()
-        native = self.backend == "numba" and all(_suits_native(x, x.value in fixed) for x in inputs)
-        native &= not any(map(_needs_numpy, program.steps))
+    def finish(self, plan: Plan, text: printer.Printer) -> Any:
+        replay, program, fixed = plan.replay, plan.trace.program, plan.fixed
+        native = self.backend == "numba" and not any(map(_needs_numpy, program.steps))
+        native &= all(_suits_native(x, x.value in fixed) for x in plan.inputs)
 
         def build() -> Callable[..., list[Array]]:
             if not native:
@@ -125,7 +134,7 @@ class State:
         # Later traces wait for their first replay, so a shape that never returns is not compiled.
         run = build() if self.latest is None else build_and_run
         self.latest = replay
-        return replay.finish(run, program.inputs, recording.returned)
+        return replay.finish(run, program.inputs, plan.returned)
 
     def is_restless(self, x: Outside) -> bool:
         """Whether a tensor gets new arrays between calls, so that its address is no constant."""

@@ -1,5 +1,6 @@
 """Writes the function that stands in for a step: its guards, its program and its effects."""
 
+import keyword
 from collections.abc import Callable
 from typing import Any
 
@@ -12,15 +13,17 @@ from ..core.mode import mode
 from ..core.tensor import Tensor, wrap
 from ..ops.views import set_data
 from .ir import Value
-from .reach import ABSENT, Fact, contents, is_constant, same
+from .purity import contents, is_constant, same
+from .reach import ABSENT, Fact
 from .tensors import UNTOUCHED, Outside
 
 MISS: Any = object()  # what a replay returns when a guard fails
+MEASURES = {"len": "len", "members": "len", "keys": "tuple", "contents": "contents"}
 TEMPLATE = """\
 def replay(args, kwargs):
     try:
 {guards}
-    except (AttributeError, LookupError, ValueError):
+    except (AttributeError, LookupError, RuntimeError, ValueError):
         return MISS
 {body}
 """
@@ -42,6 +45,7 @@ class Replay:
         self.passed: dict[Value, str] = {}  # and to each input that can change between calls
         self.effects: list[str] = []
         self.outputs: list[Value] = []
+        self.probed = False  # whether the step may ask a tensor for attributes that it lacks
 
     def name(self, x: Any) -> str:
         if x is None or x is True or x is False:
@@ -65,20 +69,29 @@ class Replay:
             condition += f" or same({expression}, {self.name(value)})"
         self.guard(condition, description)
 
-    def fact(self, fact: Fact) -> None:
+    def place(self, fact: Fact) -> str:
+        """The expression that reads a fact."""
         holder, key = self.name(fact.holder), fact.key
         if fact.kind in ("member", "members"):
             holder = self.name(vars(fact.holder))
-        if fact.kind in ("len", "members", "bytes"):
-            measure = "contents" if fact.kind == "bytes" else "len"
-            return self.guard(f"{measure}({holder}) == {self.name(fact.value)}", fact.path)
+        if fact.kind in MEASURES:
+            return f"{MEASURES[fact.kind]}({holder})"
         if fact.kind == "attr":
-            read = f"{holder}.{key}" if _is_name(key) else f"getattr({holder}, {self.name(key)})"
-        elif fact.value is ABSENT or hasattr(fact.holder, "__missing__"):
-            read = f"{holder}.get({self.name(key)}, ABSENT)"
+            return f"{holder}.{key}" if _is_name(key) else f"getattr({holder}, {self.name(key)})"
+        if fact.value is ABSENT or hasattr(type(fact.holder), "__missing__"):
+            return f"{holder}.get({self.name(key)}, ABSENT)"
+        return f"{holder}[{self.name(key)}]"
+
+    def fact(self, fact: Fact) -> None:
+        if fact.kind in MEASURES:
+            self.guard(f"{self.place(fact)} == {self.name(fact.value)}", fact.path)
         else:
-            read = f"{holder}[{self.name(key)}]"
-        self.equals(read, fact.value, fact.path)
+            self.equals(self.place(fact), fact.value, fact.path)
+
+    def store(self, fact: Fact, expression: str) -> None:
+        holder, key = self.name(fact.holder), self.name(fact.key)
+        setter = "object.__setattr__" if fact.kind == "attr" else f"type({holder}).__setitem__"
+        self.effects.append(f"{setter}({holder}, {key}, {expression})")
 
     def argument(self, expression: str, x: Any, description: str) -> None:
         """Guard the structure of an argument. Its tensors may be others next time."""
@@ -104,6 +117,8 @@ class Replay:
         else:
             self.tensors[id(x)] = self.let(expression, description)
             self.guard(f"isinstance({self.tensors[id(x)]}, Tensor)", description)
+            if self.probed:
+                self.guard(f"not vars({self.tensors[id(x)]})", description)
 
     def input(self, outside: Outside, fixed: bool) -> None:
         """Guard a tensor that the step used: by its very array if `fixed`, else by its layout."""
@@ -127,7 +142,7 @@ class Replay:
             f"type({found}) is {kind} and {found}.shape == {shape} and {found}.dtype == {dtype}"
         )
         self.guard(layout, f"the shape, dtype or device of {what}")
-        if outside.written:
+        if outside.written or not array.flags.c_contiguous:  # which decides if reshape is a view
             self.guard(f"{found}.strides == {self.name(array.strides)}", f"the layout of {what}")
 
     def grad_read(self, outside: Outside) -> None:
@@ -158,13 +173,12 @@ class Replay:
                     what,
                 )
 
-    def output(self, tensor: Tensor, value_of: Callable[[Tensor], Value]) -> str:
-        """Code for a tensor that is there after the step."""
-        if id(tensor) not in self.tensors:
-            self.tensors[id(tensor)] = f"t{len(self.outputs)}"
-            self.effects.append(f"t{len(self.outputs)} = wrap(out[{len(self.outputs)}])")
-            self.outputs.append(value_of(tensor))
-        return self.tensors[id(tensor)]
+    def output(self, tensor: Tensor, value: Value) -> str:
+        """Code for a tensor that the step made."""
+        name = self.tensors[id(tensor)] = f"t{len(self.outputs)}"
+        self.effects.append(f"{name} = wrap(out[{len(self.outputs)}])")
+        self.outputs.append(value)
+        return name
 
     def note_writes(self, written: list[Outside]) -> None:
         """Tell the engine of the writes, as `memory.note_write` would, but with less work."""
@@ -194,7 +208,7 @@ class Replay:
         for line, description in zip(self.checks, self.descriptions):
             try:
                 exec(line.replace("return MISS", "raise ValueError"), self.scope, variables)
-            except (AttributeError, LookupError, ValueError):
+            except (AttributeError, LookupError, RuntimeError, ValueError):
                 return description
         return "its state"
 
@@ -205,6 +219,4 @@ def is_tree(x: Any) -> bool:
 
 
 def _is_name(key: str) -> bool:
-    import keyword
-
     return key.isascii() and key.isidentifier() and not keyword.iskeyword(key)

@@ -98,8 +98,6 @@ class Tensors(Watcher):
             new = shown.base if isinstance(shown, Tracer) else shown
         elif outside and name == "_grad":
             outside.grad_written = new
-        elif outside and new is not outside.node:
-            self.trace.give_up("it changes whether a tensor from outside the step requires grad")
         SLOTS[name].__set__(tensor, new)
 
     def value_of(self, tensor: Tensor) -> Value:

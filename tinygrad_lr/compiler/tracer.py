@@ -1,6 +1,7 @@
 """Runs a step for real, once, and writes down every primitive that it calls."""
 
 import contextlib
+import functools
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -121,11 +122,16 @@ class Trace:
     def call(self, function: Callable[..., Any], args: tuple[Any, ...]) -> Array:
         """Run a primitive on the real arrays, and note it as a step."""
         with self.coverage.paused():
-            out = function(*[arg.base if isinstance(arg, Tracer) else arg for arg in args])
+            try:
+                out = function(*[arg.base if isinstance(arg, Tracer) else arg for arg in args])
+            except Exception:
+                self.give_up("it goes on after an array call has failed")
+                raise
             if not self.active:  # a graph that outlived its trace
                 return out
             if function is backend.opaque:
                 self.coverage.forget(args[0])
+                args = (_always_like(out, args[0]), *args[1:])
             if function is backend.full:
                 function, args = filled, (*args[1:], str(backend.device_of(args[0])))
             operands = tuple(self.read(self.lift(arg)) if _is_array(arg) else arg for arg in args)
@@ -165,6 +171,23 @@ class Trace:
             self.active = False
             vars(context).clear()
             vars(context).update(before)
+
+
+def _always_like(first: Array, function: Callable[..., Any]) -> Callable[..., Any]:
+    """Foreign code, checked: the rest of the program counts on the shape that it gave at first."""
+    expected = first.shape, first.dtype
+
+    @functools.wraps(function)
+    def checked(*args: Any) -> Array:
+        out = np.asarray(function(*args))
+        if (out.shape, out.dtype) != expected:
+            raise RuntimeError(
+                f"{checked.__name__} returned {out.shape, out.dtype} after {expected}: under "
+                "tl.jit, the shape of an op's result cannot depend on its inputs' values"
+            )
+        return out
+
+    return checked
 
 
 def _with_memory(array: Array) -> Array:

@@ -65,6 +65,8 @@ class Optimizer:
         written, run = [], quiet.copy().run
         for group in self.param_groups:
             group = backend.context.variable(group, "lr")  # so that a schedule needs no new trace
+            if type(group.get("lr")) is Tensor:
+                group = {**group, "lr": group["lr"]._array[()]}
             for param in group["params"]:
                 if param._grad is not None:
                     grad = -param._grad._array if group.get("maximize") else param._grad._array
@@ -143,6 +145,10 @@ def _moved(name: str, value: Any, param: Tensor) -> Any:
 
 
 def _listed(params: Any) -> list[Any]:
+    if callable(params):
+        raise TypeError(
+            f"expected parameters, not a {type(params).__name__}: pass model.parameters()"
+        )
     if isinstance(params, (Tensor, set, dict)):  # a set has no order for a state dict to rely on
         raise TypeError(f"expected a list of parameters or groups, not a {type(params).__name__}")
     return list(params)

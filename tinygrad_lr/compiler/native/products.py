@@ -61,7 +61,7 @@ def multiply(to: Lowering, a: View, b: View, out: View) -> None:
 
 
 def _is_middling(a: View, b: View) -> bool:
-    """OpenBLAS has quick kernels for products of this size in every layout but a layer's x @ W.T."""
+    """OpenBLAS has quick kernels for this size in every layout but a layer's x @ W.T."""
     return min(*a.shape, *b.shape) >= transposes.SIDE and a.shape[0] * b.array.size <= 2 * PIECE
 
 

@@ -64,12 +64,7 @@ class Native:
         weak = [isinstance(x, Weak) for x in call.args]
 
         def make_call() -> None:
-            result = function(*[float(x) if is_weak else x for x, is_weak in zip(args, weak)])
-            if result.shape != target.shape:
-                raise RuntimeError(
-                    f"under jit, foreign code returned shape {result.shape} after {target.shape}"
-                )
-            target[...] = result
+            target[...] = function(*[float(x) if number else x for x, number in zip(args, weak)])
 
         return make_call
 

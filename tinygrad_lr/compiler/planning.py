@@ -1,0 +1,119 @@
+"""From a recording to the guards and effects of its replay."""
+
+from collections import Counter
+from collections.abc import Callable
+from typing import Any
+
+from ..backend import Array
+from ..core.graph import ancestors
+from ..core.memory import owner
+from ..core.tensor import Tensor
+from .ir import Value
+from .purity import is_constant
+from .recording import Recording
+from .replay import Replay, is_tree
+from .tensors import UNTOUCHED, Outside
+
+
+class Plan:
+    """Fills `replay` and the program's outputs and updates, unless it gives up on the trace."""
+
+    def __init__(self, recording: Recording, restless: Callable[[Outside], bool]) -> None:
+        self.recording, self.trace, self.tensors = recording, recording.trace, recording.tensors
+        self.inputs = list(self.tensors.outside.values())
+        self.replay = Replay()
+        self.fixed: dict[Value, Array] = {}  # the inputs whose arrays are the same on every replay
+        self.returned = "None"
+        reached = self._guard_python()
+        for x in self.inputs:
+            if id(x.tensor) not in self.replay.tensors:
+                self.trace.give_up("it reaches a tensor in a way that cannot be checked")
+                return
+            x.rebound = self.tensors.get("_array", x.tensor) is not x.tracer
+            if id(x.tensor) in reached and not x.rebound and not restless(x):
+                self.fixed[x.value] = x.array
+            self.replay.input(x, x.value in self.fixed)
+            self.replay.grad_read(x)
+        self._guard_memory()
+        self._effects()
+        self.returned = self._code_for(recording.result)
+        self.trace.program.outputs = self.replay.outputs
+
+    def _guard_python(self) -> set[int]:
+        """Returns the tensors that the guards pin down as the very same objects."""
+        recording, replay, settings = self.recording, self.replay, self.trace.settings
+        after, names = recording.after, recording.after.names
+        tensors = {key for key, (x, _) in after.found.items() if isinstance(x, Tensor)}
+        reached = tensors & recording.before.found.keys()
+        replay.tensors |= {key: replay.name(after.found[key][0]) for key in reached}
+        replay.guard(f"mode.recording is {recording.grad_mode}", "the grad mode")
+        replay.probed = names.probes
+        replay.argument("args", recording.args, "an argument")
+        replay.argument("kwargs", recording.kwargs, "an argument")
+        # A learning rate is an input and not a guard, unless the user's own code looks at it.
+        seen = names.attributes & {"param_groups", *(key for _, key in settings.values())}
+        free = {(id(group), "item", key) for group, key in settings.values() if not seen}
+        for subject, fact in after.facts.items():
+            if subject in recording.stores:
+                replay.argument(replay.place(fact), recording.stores[subject], fact.path)
+            elif subject not in free and subject in recording.before.facts:
+                replay.fact(fact)
+        for value, (group, key) in settings.items():
+            replay.passed[value] = replay.let(f"float({replay.name(group)}[{key!r}])", key)
+        return reached
+
+    def _guard_memory(self) -> None:
+        owners = Counter(owner(x.array) for x in self.inputs)
+        for x in self.inputs:
+            borrowed = x.rebound and owner(self.tensors.get("_array", x.tensor)) in owners
+            if borrowed or (x.changed and owners[owner(x.array)] > 1):
+                self.trace.give_up("it changes a tensor that shares memory with another it uses")
+        self.replay.separate(self.inputs)
+
+    def _effects(self) -> None:
+        replay = self.replay
+        for x in self.inputs:
+            tensor, final = replay.tensors[id(x.tensor)], self.trace.read(x.tracer)
+            if x.written:
+                self.trace.program.updates[x.value] = final
+            if x.rebound:
+                replay.effects.append(f"set_data({tensor}, wrap(out[{len(replay.outputs)}]))")
+                replay.outputs.append(self.tensors.value_of(x.tensor))
+            if x.tensor.grad_fn is not None:
+                self.trace.give_up("it records a write to a tensor from outside the step")
+            if x.tensor.requires_grad != (x.node is not None):
+                replay.effects.append(f"{tensor}.requires_grad_({x.tensor.requires_grad})")
+            if x.grad_written is not UNTOUCHED:
+                replay.effects.append(f"{tensor}._grad = {self._code_for(x.grad_written)}")
+        replay.note_writes([x for x in self.inputs if x.written])
+        for subject in self.recording.stores:
+            fact = self.recording.after.facts[subject]
+            replay.store(fact, self._code_for(fact.value))
+
+    def _code_for(self, x: Any) -> str:
+        """An expression for something that is there after the step."""
+        if isinstance(x, Tensor):
+            return self.replay.tensors.get(id(x)) or self._new_tensor(x)
+        if type(x) is dict:
+            pairs = [f"{self._code_for(key)}: {self._code_for(x[key])}" for key in x]
+            return f"{{{', '.join(pairs)}}}"
+        if is_tree(x):
+            items = "".join(f"{self._code_for(item)}, " for item in x)
+            maker = "" if type(x) is tuple else self.replay.name(type(x))
+            return f"[{items}]" if type(x) is list else f"{maker}({items})"
+        if not is_constant(x):
+            self.trace.give_up(f"it returns a {type(x).__name__}, not tensors and plain values")
+        return self.replay.name(x)
+
+    def _new_tensor(self, x: Tensor) -> str:
+        if x._node is not None and all(node.edges is not None for node in ancestors([x._node])):
+            self.trace.give_up(
+                "it returns or keeps a tensor that backward() could still be called on: call it "
+                "inside the step, or use no_grad() or detach()"
+            )
+        if vars(x) or type(x) is not Tensor:
+            self.trace.give_up("it makes a Parameter, or a tensor with attributes of its own")
+        name = self.replay.output(x, self.tensors.value_of(x))
+        if x._grad is not None:
+            self.replay.effects.append(f"{name}._grad = {self._code_for(x._grad)}")
+        return name

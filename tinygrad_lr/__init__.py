@@ -11,6 +11,7 @@ import importlib
 import os
 import typing
 from math import e, inf, nan, pi
+from types import SimpleNamespace as _Names
 
 import numpy
 
@@ -82,6 +83,14 @@ int64 = long = numpy.dtype("int64")
 bool = numpy.dtype("bool")
 FloatTensor, DoubleTensor = TypedTensor(float32), TypedTensor(float64)
 IntTensor, LongTensor, BoolTensor = TypedTensor(int32), TypedTensor(int64), TypedTensor(bool)
+ByteTensor = TypedTensor(uint8)
+
+# What the first lines of a course program ask. There is no MPS here, and no cuDNN to configure.
+backends = _Names(mps=_Names(is_available=lambda: False), cudnn=_Names())
+accelerator = _Names(
+    is_available=cuda.is_available,
+    current_accelerator=lambda: device("cuda") if cuda.is_available() else None,
+)
 
 
 def is_tensor(obj: object) -> typing.TypeGuard[Tensor]:

@@ -2,11 +2,12 @@
 
 import argparse
 import math
-import os
 import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+from ..utils.files import check_writable, replacing
 
 if TYPE_CHECKING:
     from ..tables import Table
@@ -56,19 +57,12 @@ def check_output(path: str | None, *others: str | None) -> None:
     """Refuse, before any work, a path that cannot be written or that is one of `others`."""
     if path is None:
         return
-    if (Path(path).exists() and not Path(path).is_file()) or not Path(path).parent.is_dir():
-        raise ValueError(f"cannot write {path}: expected a file's name in a folder that exists")
+    check_writable(path)
     if Path(path).resolve() in [Path(other).resolve() for other in others if other]:
         raise ValueError(f"{path} is named twice, and would be overwritten: choose another name")
 
 
 def write(path: str, content: bytes) -> None:
     """Write a file whole or not at all."""
-    final = Path(path).resolve()
-    draft = final.with_name(f".{os.urandom(8).hex()}.tmp")
-    try:
+    with replacing(path) as draft:
         draft.write_bytes(content)
-        draft.chmod((final if final.exists() else draft).stat().st_mode)
-        draft.replace(final)
-    finally:
-        draft.unlink(missing_ok=True)

@@ -12,6 +12,7 @@ from .module import Module
 
 class _Conv(Weighted):
     _axes: int
+    _transposed = False
 
     def __init__(
         self,
@@ -33,7 +34,10 @@ class _Conv(Weighted):
         self.dilation = per_axis("dilation", dilation, self._axes)
         named = isinstance(padding, str)
         self.padding: Any = padding if named else per_axis("padding", padding, self._axes, 0)
-        super().__init__((out_channels, in_channels // groups, *self.kernel_size), bias, options)
+        rows, columns = (
+            (in_channels, out_channels) if self._transposed else (out_channels, in_channels)
+        )
+        super().__init__((rows, columns // groups, *self.kernel_size), out_channels, bias, options)
 
     def forward(self, input: Tensor) -> Tensor:
         settings = (self.stride, self.padding, self.dilation, self.groups)
@@ -50,6 +54,33 @@ class Conv2d(_Conv):
     """Slide trained filters over images of shape (batch, channels, height, width)."""
 
     _axes = 2
+
+
+class ConvTranspose2d(_Conv):
+    """Spread each pixel over a window of a larger image: `Conv2d` with the shapes reversed."""
+
+    _axes, _transposed = 2, True
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Sizes,
+        stride: Sizes = 1,
+        padding: Sizes = 0,
+        output_padding: Sizes = 0,
+        groups: int = 1,
+        bias: bool = True,
+        dilation: Sizes = 1,
+        **options: Unpack[Options],
+    ) -> None:
+        window = (kernel_size, stride, padding, dilation)
+        super().__init__(in_channels, out_channels, *window, groups, bias, **options)
+        self.output_padding = output_padding
+
+    def forward(self, input: Tensor) -> Tensor:
+        settings = (self.stride, self.padding, self.output_padding, self.groups, self.dilation)
+        return F.conv_transpose2d(input, self.weight, self.bias, *settings)
 
 
 class MaxPool2d(Module):

@@ -2,6 +2,7 @@
 
 from typing import Any, Unpack
 
+from ..core.foreign import ShapeError
 from ..core.op import apply
 from ..core.tensor import Tensor
 from ..ops.creation import Options, zeros
@@ -11,11 +12,11 @@ from .module import Module, Parameter
 
 
 class Weighted(Module):
-    """A layer with a weight whose first axis is the outputs, and perhaps a bias for each."""
+    """A layer with a weight of `shape`, and perhaps a bias for each of its outputs."""
 
-    def __init__(self, shape: tuple[int, ...], bias: bool, options: Options) -> None:
+    def __init__(self, shape: tuple[int, ...], outputs: int, bias: bool, options: Options) -> None:
         self.weight = Parameter(zeros(shape, **options))
-        self.bias = Parameter(zeros(shape[0], **options)) if bias else None
+        self.bias = Parameter(zeros(outputs, **options)) if bias else None
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
@@ -33,10 +34,19 @@ class Linear(Weighted):
         self, in_features: int, out_features: int, bias: bool = True, **options: Unpack[Options]
     ) -> None:
         self.in_features, self.out_features = in_features, out_features
-        super().__init__((out_features, in_features), bias, options)
+        super().__init__((out_features, in_features), out_features, bias, options)
 
     def forward(self, input: Tensor) -> Tensor:
-        return apply(F.linear, (input, self.weight, self.bias))
+        try:
+            return apply(F.linear, (input, self.weight, self.bias))
+        except ShapeError:
+            if input.shape[-1:] == self.weight.shape[1:]:
+                raise
+            raise ShapeError(
+                f"Linear(in_features={self.in_features}) takes (..., {self.in_features}), not "
+                f"shape {input.shape}: set in_features to the size of the last axis, or flatten "
+                "or transpose the input so that the features come last"
+            ) from None
 
 
 class Embedding(Module):
@@ -82,6 +92,16 @@ class Flatten(Module):
 
     def forward(self, input: Tensor) -> Tensor:
         return input.flatten(self.start_dim, self.end_dim)
+
+
+class Unflatten(Module):
+    """Split the axis `dim` into several."""
+
+    def __init__(self, dim: int, unflattened_size: tuple[int, ...]) -> None:
+        self.dim, self.unflattened_size = dim, unflattened_size
+
+    def forward(self, input: Tensor) -> Tensor:
+        return input.unflatten(self.dim, self.unflattened_size)
 
 
 class Identity(Module):

@@ -18,7 +18,10 @@ class IncompatibleKeys(NamedTuple):
 def load(targets: dict[str, Tensor], given: Mapping[str, Any], strict: bool) -> IncompatibleKeys:
     """Check everything, and only then overwrite each target with the value of its name."""
     if not isinstance(given, Mapping):
-        raise TypeError(f"expected a dict from state_dict(), not a {type(given).__name__}")
+        raise TypeError(
+            f"expected a dict, not a {type(given).__name__}: pass model.state_dict() or "
+            "tl.load(path)"
+        )
     keys = IncompatibleKeys(
         [name for name in targets if name not in given],
         [name for name in given if name not in targets],

@@ -12,6 +12,7 @@ class _Loss(Module):
 
 class _WeightedLoss(Module):
     weight: Tensor | None
+    _tensor_settings = 1
 
     def __init__(self, weight: Tensor | None = None, *, reduction: str = "mean") -> None:
         self.reduction = reduction

@@ -12,27 +12,11 @@ from typing import TYPE_CHECKING, Any, Self
 
 from ..core.tensor import Tensor
 from ..ops.creation import zeros
-from ..ops.views import pin
 from .loading import IncompatibleKeys, load
+from .parameter import Parameter
 
 # The modules whose train() is running, so that a child's link to its parent is not followed.
 _switching: contextvars.ContextVar[tuple[Module, ...]] = contextvars.ContextVar("", default=())
-
-
-class Parameter(Tensor):
-    """A tensor that a Module trains. It shares the memory of `data`."""
-
-    __slots__ = ()
-
-    def __init__(self, data: Tensor, requires_grad: bool = True) -> None:
-        if not isinstance(data, Tensor):
-            raise TypeError(f"Parameter takes a Tensor, not {type(data).__name__}: use tl.tensor")
-        self._array, self._node, self._grad, self._alias = data.detach()._array, None, None, None
-        pin(self)
-        self.requires_grad_(requires_grad)
-
-    def __repr__(self) -> str:
-        return f"Parameter containing:\n{super().__repr__()}"
 
 
 class Module:
@@ -43,6 +27,19 @@ class Module:
 
     training = True
     _persistent: Mapping[str, bool] = {}  # the names of the buffers, and whether each is saved
+    _tensor_settings = 0  # how many of the constructor's first arguments may be tensors
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        data = any(isinstance(x, Tensor) and x.ndim for x in args[cls._tensor_settings :])
+        if data and cls.__init__.__module__.startswith(f"{__package__}."):
+            raise TypeError(
+                f"{cls.__name__}(...) takes settings, and was given a tensor. Make the module "
+                f"first and then call it: module = {cls.__name__}(...); result = module(tensor)"
+            )
+        return super().__new__(cls)
+
+    def __init__(self) -> None:
+        """There is nothing to set up, so forgetting `super().__init__()` does no harm."""
 
     if TYPE_CHECKING:
         __call__: Callable[..., Any]
@@ -50,9 +47,22 @@ class Module:
     else:
         __call__ = property(attrgetter("forward"))  # module(x) is module.forward(x), at no cost
 
-        def forward(self, *args, **kwargs):
+        def forward(self, *args: Any, **kwargs: Any) -> Any:
             """What the module computes."""
-            raise NotImplementedError(f"{type(self).__name__} needs a forward method")
+            raise NotImplementedError(
+                f"{type(self).__name__} cannot be called: it has no forward(self, ...) method. "
+                "Check its spelling and its indentation; to chain layers, use nn.Sequential."
+            )
+
+        def __setattr__(self, name: str, value: Any) -> None:
+            old = self.__dict__.get(name)
+            if isinstance(old, Parameter) and not (value is None or isinstance(value, Parameter)):
+                raise TypeError(
+                    f"{name!r} is a Parameter, and a {type(value).__name__} in its place would "
+                    f"not be trained or saved. Under tl.no_grad(), write {name} -= step or "
+                    f"{name}.copy_(values); or assign an nn.Parameter."
+                )
+            super().__setattr__(name, value)
 
     def register_buffer(self, name: str, tensor: Tensor | None, persistent: bool = True) -> None:
         """Keep a tensor that is not trained, but moves with the model and is saved with it."""

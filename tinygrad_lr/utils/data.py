@@ -17,6 +17,7 @@ from ..ops.random import randint, randperm
 from ..ops.shapes import stack
 
 Sample = TypeVar("Sample", covariant=True)
+_PAIRS = "For inputs x and targets y, write DataLoader(TensorDataset(x, y))."
 
 
 class Dataset(Generic[Sample]):
@@ -112,6 +113,11 @@ def default_collate(batch: Sequence[Any]) -> Any:
         layouts = {(x._array.shape, x._array.dtype) if _is_plain(x) else None for x in batch}
         if layouts == {(first.shape, first.dtype)}:
             return wrap(np.array([x._array for x in batch]))
+        if len(shapes := {np.shape(x) for x in batch}) > 1:
+            raise ValueError(
+                f"a batch needs samples of one shape, not {sorted(shapes)}: pad them, or pass a "
+                f"collate_fn. {_PAIRS}"
+            )
         return stack(list(batch))
     if isinstance(first, (str, bytes)):
         return batch
@@ -146,6 +152,8 @@ class DataLoader:
         drop_last: bool = False,
         generator: Generator | None = None,
     ) -> None:
+        if getattr(batch_size, "ndim", 0):
+            raise TypeError(f"batch_size must be a number, not an array. {_PAIRS}")
         if not hasattr(batch_size, "__index__") or batch_size < 1:
             raise ValueError(f"batch_size must be a whole number above 0, not {batch_size!r}")
         if shuffle and sampler is not None:

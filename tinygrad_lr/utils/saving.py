@@ -6,7 +6,6 @@ is JSON in the file's metadata. docs/checkpoints.md gives the format.
 
 import json
 import os
-import secrets
 import zlib
 from pathlib import Path
 from typing import Any
@@ -18,6 +17,7 @@ from .. import backend
 from ..core.promotion import check_dtype
 from ..core.tensor import Tensor, wrap
 from ..nn import Parameter
+from .files import replacing
 
 VERSION = "1"
 KEYS = ("tinygrad_lr.version", "tinygrad_lr.structure", "tinygrad_lr.crc32")
@@ -29,27 +29,18 @@ def save(obj: Any, f: str | os.PathLike[str]) -> None:
 
     An old file there stays whole until the new one is complete.
     """
+    if not isinstance(f, (str, os.PathLike)):
+        raise TypeError(f"expected a path, not a {type(f).__name__}: write save(object, path)")
     arrays: Arrays = {}
     structure = json.dumps(_encode(obj, (), arrays, {}))
     metadata = dict(zip(KEYS, (VERSION, structure, _checksum(structure, arrays))))
-    path = Path(f).resolve()  # write through a link, not over it
-    if path.exists() and not (path.is_file() and os.access(path, os.W_OK)):
-        raise OSError(f"cannot save to {f}: it exists, and is not a file that can be written to")
-    if not path.parent.is_dir():
-        raise FileNotFoundError(f"cannot save to {f}: make the folder {path.parent} first")
-    draft = path.with_name(f".{secrets.token_hex(8)}.tmp")
-    draft.touch(exist_ok=False)
     try:
-        permissions = (path if path.exists() else draft).stat().st_mode
-        safetensors.numpy.save_file(arrays, draft, metadata)
-        with safetensors.safe_open(draft, "numpy"), open(draft, "r+b") as file:  # it must open
-            os.fsync(file.fileno())
-        draft.chmod(permissions)
-        draft.replace(path)
+        with replacing(f) as draft:
+            safetensors.numpy.save_file(arrays, draft, metadata)
+            with safetensors.safe_open(draft, "numpy"):
+                pass  # a file that cannot be opened must not replace one that can
     except safetensors.SafetensorError as error:
         raise OSError(f"cannot save to {f}, which is left as it was: {error}") from None
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 def load(

@@ -22,7 +22,7 @@ from .classification import (
     cross_entropy,
     nll_loss,
 )
-from .convolution import conv1d, conv2d
+from .convolution import conv1d, conv2d, conv_transpose2d
 from .normalization import batch_norm, layer_norm, normalize
 from .pooling import adaptive_avg_pool2d, avg_pool2d, max_pool2d
 from .regression import l1_loss, mse_loss, smooth_l1_loss

@@ -71,7 +71,8 @@ def probability(what: str, p: float) -> float:
 
 def embedding(input: Tensor, weight: Tensor, padding_idx: int | None = None) -> Tensor:
     """weight[input]. Row `padding_idx` gets no gradient."""
-    rows = check_range(integers("embedding's input", input), 0, len(weight), "embedding index")
+    what = "num_embeddings must exceed every index: embedding index"
+    rows = check_range(integers("embedding's input", input), 0, len(weight), what)
     out = apply(_index, (weight, (0,), wrap(rows)))
     if padding_idx is None:
         return out

@@ -4,13 +4,13 @@ import math
 
 import numpy as np
 
-from ...backend import Array, Shape, cast, check_range, keep, take, total
+from ...backend import Array, Shape, arange, cast, check_range, keep, take, total
 from ...core.op import apply, op
 from ...core.tensor import Tensor, wrap
 from ...ops.reductions import _log_softmax
 from .activations import logsigmoid
 from .basic import integers, matches, probability
-from .regression import check_shapes, known, reduced
+from .regression import check_shapes, check_tensors, known, reduced
 
 
 def _logs(p: Array) -> tuple[Array, Array]:
@@ -35,7 +35,16 @@ def _(grad: Array, input: Array) -> Array:
     return grad * (no - yes)
 
 
+def _within(x: Array, low: int, high: int) -> bool:
+    """Whether a look at `x` shows it all in this range. Only the CPU's arrays are looked at."""
+    if type(x) is not np.ndarray or not x.size:
+        return False
+    return low <= x.item(x.argmin()) and x.item(x.argmax()) <= high  # quicker than min and max
+
+
 def _check_probabilities(x: Tensor, what: str) -> None:
+    if _within(x._array, 0, 1):
+        return
     values = x._array if x.is_floating_point() else x.float()._array
     strays = np.clip(keep(values, (values < 0) | (values > 1)), -9999, 9999)
     rounded_out = np.sign(strays) * np.ceil(np.abs(strays))
@@ -83,6 +92,42 @@ def _(grad: Array, chosen: Array, count: Array, axes: Shape) -> Array:
     return keep(share if len(axes) == chosen.ndim else share[..., None], chosen)
 
 
+@op
+def _cross_entropy(input: Array, labels: Array) -> Array:
+    powers = np.exp(input)  # only for the moderate scores that _is_usual lets through
+    right = take(powers.reshape(-1), _places(input, labels), 0)
+    return np.add.reduce(np.log(total(powers, (1,), False) / right)) / input.shape[0]
+
+
+@_cross_entropy.derivative("input")
+def _(grad: Array, input: Array, labels: Array) -> Array:
+    """(softmax(input) - one_hot(labels)) * grad / len(input)"""
+    powers, share = np.exp(input), grad / input.shape[0]
+    scale = share / total(powers, (1,), True)
+    if not type(powers) is type(scale) is type(labels) is np.ndarray:
+        return powers * scale - keep(share, matches(labels, input.shape[1]))
+    powers *= scale  # the same in place, with no one-hot array
+    powers.flat[_places(input, labels)] -= share
+    return powers
+
+
+def _places(input: Array, labels: Array) -> Array:
+    """Where each row's right class is among all the scores."""
+    return arange(input.shape[0], labels) * input.shape[1] + labels
+
+
+def _is_usual(scores: Array, labels: Array, ignore_index: int) -> bool:
+    """Whether this is a batch on the CPU in which every label counts and exp cannot overflow."""
+    return (
+        scores.ndim == 2
+        and scores.shape[:1] == labels.shape
+        and (scores.dtype.char in "fd" and labels.dtype == np.int64)
+        and not 0 <= ignore_index < scores.shape[1]
+        and _within(labels, 0, scores.shape[1] - 1)
+        and _within(scores, -35, 35)
+    )
+
+
 def _classes_last(input: Tensor, weight: Tensor | None) -> Tensor:
     """(classes,), (batch, classes) or (batch, classes, ...) with the classes as the last axis."""
     if input.ndim == 0:
@@ -91,6 +136,23 @@ def _classes_last(input: Tensor, weight: Tensor | None) -> Tensor:
     if weight is not None and weight.shape != scores.shape[-1:]:
         raise ValueError(f"{scores.shape[-1]} classes need a weight each, not {weight.shape}")
     return scores
+
+
+def _misfit(scores: Shape, labels: Shape) -> ValueError:
+    """The error for labels of the wrong shape. `scores` has the classes last."""
+    *rows, classes = scores
+    fix = "give one label for each row"
+    if not rows:
+        fix = "pass the model's raw scores first, with no argmax, and then the labels"
+    elif math.prod(labels) == math.prod(rows):
+        fix = "squeeze() the labels"
+    elif labels == scores:
+        fix = "turn one-hot rows into labels with argmax(1)"
+    elif len(rows) > 1:
+        fix = "if the classes come last, pass scores.flatten(0, -2) and labels.flatten()"
+    return ValueError(
+        f"the scores have {classes} classes, and need labels of {tuple(rows)}, not {labels}: {fix}"
+    )
 
 
 def _against_labels(
@@ -102,16 +164,14 @@ def _against_labels(
     smoothing: float = 0,
 ) -> Tensor:
     """The loss from log-probabilities that have the classes as their last axis."""
+    if target.shape != logs.shape[:-1]:
+        raise _misfit(logs.shape, target.shape)
     labels, classes = integers("the class labels", target), logs.shape[-1]
-    if labels.shape != logs.shape[:-1]:
-        raise ValueError(
-            f"the scores have {classes} classes on axis 1, and need labels of {logs.shape[:-1]}, "
-            f"not {labels.shape}: squeeze() the labels, or reshape the scores to (-1, classes)"
-        )
     if weight is not None and weight.requires_grad:
         raise ValueError("class weights cannot be trained: pass weight.detach()")
     counted = labels != ignore_index
-    safe = check_range(labels * counted, 0, classes, "label")
+    what = "classes count from 0, and the model needs an output for each: label"
+    safe = check_range(labels * counted, 0, classes, what)
     chosen = matches(labels, classes)
     chosen = chosen & counted[..., None] if 0 <= ignore_index < classes else chosen
     count: Tensor | int = 1
@@ -136,6 +196,7 @@ def nll_loss(
     reduction: str = "mean",
 ) -> Tensor:
     """mean(-input[row, target[row]]) for log-probabilities, weighted by the targets' classes."""
+    check_tensors("nll_loss", input, target)
     return _against_labels(_classes_last(input, weight), target, weight, ignore_index, reduction)
 
 
@@ -152,9 +213,13 @@ def cross_entropy(
 
     `label_smoothing` is the part of each target that is spread evenly over all classes.
     """
+    check_tensors("cross_entropy", input, target)
+    no_options = weight is None and reduction == "mean" and label_smoothing == 0
+    if no_options and _is_usual(input._array, target._array, ignore_index):
+        return apply(_cross_entropy, (input, target))
     smoothing = probability("label_smoothing", label_smoothing)
     logs = apply(_log_softmax, (_classes_last(input, weight), (input.ndim - 1,)))
-    if getattr(target, "shape", None) != input.shape or target.dtype.kind != "f":
+    if target.shape != input.shape or target.dtype.kind != "f":
         return _against_labels(logs, target, weight, ignore_index, reduction, smoothing)
     if ignore_index >= 0:
         raise ValueError("ignore_index needs class labels, and the target holds probabilities")

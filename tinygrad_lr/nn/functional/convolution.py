@@ -82,7 +82,7 @@ def _convolution(input: Array, weight: Array, bias: Array, window: Window, group
 
 
 @_convolution.derivative("input")
-def _(grad: Array, input_shape: Shape, weight: Array, window: Window, groups: int) -> Array:
+def _spread(grad: Array, input_shape: Shape, weight: Array, window: Window, groups: int) -> Array:
     grad = batch_last(grad)
     filters, rows = _matrices(weight, groups).mT, _matrices(grad, groups)
     parts = filters * rows if rows.shape[1] == 1 else filters @ rows  # * is the quicker
@@ -148,3 +148,33 @@ def conv1d(input: Tensor, weight: Tensor, *args: Any, **kwargs: Any) -> Tensor:
 def conv2d(input: Tensor, weight: Tensor, *args: Any, **kwargs: Any) -> Tensor:
     """`convolve` over (batch, channels, height, width), with the options of `conv1d`."""
     return convolve(2, input, weight, *args, **kwargs)
+
+
+def conv_transpose2d(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Sizes = 1,
+    padding: Sizes = 0,
+    output_padding: Sizes = 0,
+    groups: int = 1,
+    dilation: Sizes = 1,
+) -> Tensor:
+    """The gradient of `conv2d` as a forward pass: each pixel is spread over a window."""
+    if weight.ndim != 4 or input.ndim not in (3, 4) or input.shape[-3] != len(weight):
+        raise ValueError(
+            f"with a weight of {weight.shape}, conv_transpose2d takes (batch, {len(weight)} "
+            f"channels, height, width), not shape {input.shape}: check in_channels"
+        )
+    steps, gaps = per_axis("stride", stride, 2), per_axis("dilation", dilation, 2)
+    cuts = per_axis("padding", padding, 2, 0)
+    extras = per_axis("output_padding", output_padding, 2, 0)
+    sides = zip(input.shape[-2:], weight.shape[2:], steps, gaps, cuts, extras)
+    lengths = [(n - 1) * s + d * (k - 1) + 1 - 2 * cut + more for n, k, s, d, cut, more in sides]
+    if min(lengths) < 1 or any(map(operator.ge, extras, steps)):
+        raise ValueError(f"expected output_padding < stride and sizes above 0, but got {lengths}")
+    batch = input if input.ndim == 4 else input[None]
+    shape = (len(batch), weight.shape[1] * groups, *lengths)
+    out = _spread(batch, shape, weight, (steps, tuple(zip(cuts, cuts)), gaps), groups)
+    out = out if bias is None else out + bias.reshape(shape[1], 1, 1)
+    return out if input.ndim == 4 else out[0]

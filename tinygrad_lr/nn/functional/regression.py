@@ -9,9 +9,22 @@ from ...core.op import apply, op
 from ...core.tensor import Tensor
 
 
+def check_tensors(name: str, input: object, target: object) -> None:
+    """Refuse a prediction or a target that is not a tensor."""
+    for role, x in (("prediction", input), ("target", target)):
+        if not isinstance(x, Tensor):
+            fix = "does forward() end in a return?" if x is None else "wrap it in tl.tensor(...)"
+            raise TypeError(f"{name} needs a Tensor as its {role}, not {type(x).__name__}: {fix}")
+
+
 def check_shapes(name: str, input: Tensor, target: Tensor) -> None:
     """Refuse to broadcast: (n, 1) against (n,) would give a wrong loss that looks right."""
-    if input.shape != target.shape:
+    try:
+        fits = input.shape == target.shape
+    except AttributeError:
+        check_tensors(name, input, target)
+        raise
+    if not fits:
         raise ValueError(
             f"{name} got shapes {input.shape} and {target.shape}, and would compare every "
             "prediction with every target: match them with squeeze() or unsqueeze()"

@@ -17,7 +17,7 @@ from common import T, close
 import tinygrad_lr as tl
 from tinygrad_lr import nn
 from tinygrad_lr.compiler import EagerWarning
-from tinygrad_lr.compiler.function import MAX_TRACES
+from tinygrad_lr.compiler.function import HITS_PER_TRACE, MAX_TRACES
 
 pytestmark = pytest.mark.filterwarnings("error::tinygrad_lr.compiler.EagerWarning")
 jit = functools.partial(tl.jit, backend="numpy")  # the guards are the same on both back ends
@@ -392,9 +392,10 @@ def test_transforms_work_inside_and_around_jit():
 
 def test_the_cache_is_bounded_and_a_restless_argument_is_named():
     fast = jit(lambda x: x + 1)
-    for size in range(1, 3 * MAX_TRACES):
-        close(thrice(fast, tl.ones(size)), np.full(size, 2))
-    assert len(fast._replays) == MAX_TRACES
+    for size in range(1, 2 * MAX_TRACES):
+        x = tl.ones(size)
+        close([fast(x) for _ in range(HITS_PER_TRACE + 1)][-1], np.full(size, 2))
+    assert (len(fast._replays), fast.traces) == (MAX_TRACES, 2 * MAX_TRACES - 1)
     fast = jit(lambda x, c: x * c)
     with pytest.warns(EagerWarning, match="argument keeps changing"):
         assert [fast(tl.ones(1), i).item() for i in range(40)] == list(range(40))
@@ -406,6 +407,105 @@ def test_an_error_in_the_first_call_leaves_everything_usable():
     with pytest.raises(RuntimeError, match="matmul"):
         fast(tl.ones(2, 3))
     close(thrice(fast, tl.ones(2, 2)), np.full((2, 2), 2))
+
+
+def test_code_that_is_replaced_in_place_is_followed(monkeypatch):
+    def activation(x, scale=2):
+        return x * scale
+
+    @tl.op
+    def same(x):
+        return x + 0
+
+    same.derivative("x")(lambda grad: grad)
+    monkeypatch.setattr(tl.Tensor, "twice", lambda x: x * 2, raising=False)
+    fast, x = jit(tl.func.grad(lambda x: same(activation(x.twice())).sum())), tl.ones(1)
+    assert thrice(fast, x).item() == 4
+    activation.__defaults__ = (3,)
+    assert fast(x).item() == 6
+    activation.__code__ = (lambda x, scale: x * -scale).__code__
+    assert fast(x).item() == -6
+    same.derivative("x")(lambda grad: 10 * grad)
+    assert fast(x).item() == -60
+    monkeypatch.setattr(tl.Tensor, "twice", lambda x: x)
+    assert fast(x).item() == -30
+
+
+def test_dict_order_and_attributes_of_tensors_are_followed():
+    parts, x = {"a": 1.0, "b": 2.0}, tl.ones(1)
+    fast = jit(lambda x: x * next(iter(parts.values())) * getattr(x, "scale", 1))
+    assert thrice(fast, x).item() == 1
+    parts["a"] = parts.pop("a")
+    assert thrice(fast, x).item() == 2
+    for x.scale in (3, 4):
+        assert thrice(fast, x).item() == 2 * x.scale
+
+
+@pytest.mark.parametrize("first", [0.0, 2.0])
+def test_a_caught_error_is_not_baked_in(first):
+    def invert(matrix):
+        try:
+            return tl.linalg.inv(matrix)
+        except tl.linalg.LinAlgError:
+            return matrix + 7
+
+    fast = jit(invert)
+    with pytest.warns(EagerWarning):
+        results = [fast(tl.tensor([[x]])).item() for x in (first, 2.0, 0.0)]
+    assert results[1:] == [0.5, 7]
+
+
+@pytest.mark.parametrize("backend", ["numpy", "numba"])
+def test_stores_of_flags_and_tensors_are_replayed(backend):
+    def run(wrap):
+        tl.manual_seed(0)
+        model, box = nn.Sequential(nn.Linear(2, 2), nn.Dropout(0.5)), types.SimpleNamespace()
+        box.state = (tl.zeros(3, 2), tl.zeros(3, 2))
+
+        def train(x):
+            model.train()
+            box.out = model(x + box.state[0])
+            box.out.retain_grad()
+            (box.out**2).sum().backward()
+            box.state = (box.out.detach() / 2, box.state[0])
+
+        def predict(x):
+            model.eval()
+            with tl.no_grad():
+                return model(x).max(1)
+
+        steps, seen = [wrap(train), wrap(predict)], []
+        for _ in range(8):
+            steps[0](tl.randn(3, 2))
+            seen += [model.training, box.out, box.out.grad, *box.state, *steps[1](tl.randn(3, 2))]
+        return steps, seen
+
+    steps, seen = run(functools.partial(tl.jit, backend=backend))
+    for got, expected in zip(seen, run(lambda f: f)[1], strict=True):
+        close(got, expected, atol=1e-6)
+    assert max(step.traces for step in steps) <= 3
+
+
+def test_a_view_that_had_to_be_a_copy_follows_optimizers_and_replays():
+    w = T([[1.0, 2.0], [3.0, 4.0]])
+    optimizer, w.grad = tl.optim.SGD([w], lr=1.0), tl.ones(2, 2)
+    fast = jit(optimizer.step)
+    thrice(fast)
+    diagonal = w.diagonal()
+    fast()
+    close(diagonal, [-3, 0])
+    optimizer.step()
+    close(diagonal, [-4, -1])
+
+
+def test_a_copied_model_gets_its_own_replays():
+    model = nn.Linear(1, 1, bias=False)
+    model.fast, x = jit(model.forward), tl.ones(1)
+    with tl.no_grad():
+        thrice(model.fast, x)
+        twin = copy.deepcopy(model)
+        twin.weight.fill_(5)
+        assert (thrice(twin.fast, x).item(), model.fast(x).item()) == (5, model.weight.item())
 
 
 def test_other_threads_are_not_traced():

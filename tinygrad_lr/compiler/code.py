@@ -7,6 +7,7 @@ import gc
 import inspect
 import itertools
 import os
+import re
 import sys
 import sysconfig
 from collections.abc import Callable, Iterator
@@ -54,6 +55,7 @@ class Names:
         for instruction, following in itertools.pairwise(instructions):
             operation, name = instruction.opname, instruction.argval
             self.catches |= operation == "PUSH_EXC_INFO" and following.opname != "WITH_EXCEPT_START"
+            self.probes |= operation == "MATCH_CLASS"
             line = instruction.positions and instruction.positions.lineno
             if not isinstance(name, str) or (lines is not None and line not in lines):
                 continue
@@ -66,7 +68,7 @@ class Names:
             elif operation == "LOAD_METHOD" or "NULL|self" in instruction.argrepr:
                 self.methods.add(name)
             elif "_FAST" not in operation and "_DEREF" not in operation:
-                self.attributes.add(name)
+                self.attributes.update([name, *re.findall(r"\.(\w+)", name)])  # as in "{0.name}"
 
 
 class Coverage:

@@ -2,6 +2,7 @@
 
 import functools
 import importlib.util
+import itertools
 import sys
 import types
 import warnings
@@ -18,7 +19,10 @@ from .recording import Recording
 from .replay import MISS, Replay
 from .tensors import Outside
 
-MAX_TRACES = 16  # kept at once, and also made in a row before we stop trying
+MAX_TRACES = 16  # kept at once, and made without asking whether they pay
+HITS_PER_TRACE = 200
+EARLY, WAIT = 4, 1000  # traces after the first 4 run on NumPy for this many replays
+MAX_NATIVE_STEPS = 10_000  # LLVM takes too long on more, as from a long unrolled loop
 
 
 class EagerWarning(UserWarning):
@@ -42,7 +46,7 @@ class Jitted:
         for replay in self._replays:
             result = replay(args, kwargs)
             if result is not MISS:
-                self._state.misses = 0
+                self._state.hits += 1
                 return result
         return self._state.miss(self._replays, args, kwargs)
 
@@ -84,27 +88,33 @@ class State:
         self.function, self.backend = function, backend
         self.source: str | None = None
         self.reason: str | None = None
-        self.traces = self.misses = self.changes = 0
+        self.traces = self.hits = self.kept = 0
+        self.stopped = False
+        self.changed: Any = None  # by the last trace
         self.latest: Replay | None = None
         self.arrays: dict[int, Any] = {}  # by tensor: the array that it had in the last trace
         self.restless: set[int] = set()
 
     def miss(self, replays: list[Any], args: Any, kwargs: Any) -> Any:
-        self.misses += 1
-        if self.misses > MAX_TRACES and self.latest and not self.reason:
-            self.stop(f"{self.latest.culprit(args, kwargs)} keeps changing: pass it as a tensor")
-        if self.reason:
+        # Past the first few, a trace has to be paid for by replays. Until then, misses are eager.
+        if not self.stopped and self.traces >= MAX_TRACES + self.hits // HITS_PER_TRACE:
+            culprit = self.latest.culprit(args, kwargs) if self.latest else "its state"
+            self.warn(f"{culprit} keeps changing, so only calls like the earlier ones are replayed")
+            return self.function(*args, **kwargs)
+        if self.stopped:
             return self.function(*args, **kwargs)
 
         self.traces += 1
         recording = Recording(self.function, args, kwargs)
-        # A first call may change Python's state, for example to set up an optimizer.
-        self.changes = self.changes + 1 if recording.changed else 0
-        trace = recording.trace
+        trace, changed = recording.trace, recording.changed
+        # One call may change Python's state, for example to set up an optimizer.
+        again, self.changed = changed is not None and changed == self.changed, changed
         plan = None if trace.obstacle else Plan(recording, self.is_restless)
-        if plan is None or self.changes > 1 or (trace.obstacle and not recording.changed):
-            first = trace.obstacle if plan is None or not recording.changed else None
-            self.stop(first or f"it changes {recording.changed} on every call")
+        if plan is None or again or (trace.obstacle and not changed):
+            self.stopped, self.source = True, None
+            self.warn(
+                f"it changes {changed[0]} on every call" if plan and changed else trace.obstacle
+            )
         elif not trace.obstacle:
             passes.simplify(trace.program)
             text = printer.Printer(trace.program)
@@ -118,6 +128,7 @@ class State:
     def finish(self, plan: Plan, text: printer.Printer) -> Any:
         replay, program, fixed = plan.replay, plan.trace.program, plan.fixed
         native = self.backend == "numba" and not any(map(_needs_numpy, program.steps))
+        native &= len(program.steps) <= MAX_NATIVE_STEPS
         native &= all(_suits_native(x, x.value in fixed) for x in plan.inputs)
 
         def build() -> Callable[..., list[Array]]:
@@ -127,12 +138,16 @@ class State:
 
             return build(program, fixed)
 
-        def build_and_run(*arrays: Array) -> list[Array]:
-            replay.scope["run"] = build()
-            return replay.scope["run"](*arrays)
+        # A later trace may never be used again, so it has to earn its compile.
+        waits = itertools.repeat(printer.build(text, fixed), WAIT * (self.kept >= EARLY))
 
-        # Later traces wait for their first replay, so a shape that never returns is not compiled.
-        run = build() if self.latest is None else build_and_run
+        def run_while_waiting(*arrays: Array) -> list[Array]:
+            if (run := next(waits, None)) is None:
+                run = replay.scope["run"] = build()
+            return run(*arrays)
+
+        run = run_while_waiting if self.kept else build()
+        self.kept += 1
         self.latest = replay
         return replay.finish(run, program.inputs, plan.returned)
 
@@ -146,10 +161,11 @@ class State:
         self.arrays[key] = id(x.array)
         return key in self.restless
 
-    def stop(self, reason: str) -> None:
-        self.reason, self.source = reason, None
-        name = getattr(self.function, "__name__", "the step")
-        warnings.warn(f"tl.jit runs {name} eagerly, because {reason}", EagerWarning, stacklevel=4)
+    def warn(self, reason: str | None) -> None:
+        if self.reason is None:
+            name = getattr(self.function, "__name__", "the step")
+            warnings.warn(f"tl.jit runs {name} eagerly, because {reason}", EagerWarning, 4)
+        self.reason = reason
 
 
 def _suits_native(x: Outside, fixed: bool) -> bool:

@@ -25,11 +25,16 @@ class Plan:
         self.fixed: dict[Value, Array] = {}  # the inputs whose arrays are the same on every replay
         self.returned = "None"
         reached = self._guard_python()
-        for x in self.inputs:
-            if id(x.tensor) not in self.replay.tensors:
-                self.trace.give_up("it reaches a tensor in a way that cannot be checked")
-                return
+        used = {operand for step in self.trace.program.steps for operand in step.operands}
+        for x in list(self.inputs):
             x.rebound = self.tensors.get("_array", x.tensor) is not x.tracer
+            if id(x.tensor) not in self.replay.tensors:
+                if x.changed or x.value in used:
+                    self.trace.give_up("it uses a tensor only by way of a view of it, or a cache")
+                    return
+                self.inputs.remove(x)  # the engine only looked at it
+                self.trace.program.inputs.remove(x.value)
+                continue
             if id(x.tensor) in reached and not x.rebound and not restless(x):
                 self.fixed[x.value] = x.array
             self.replay.input(x, x.value in self.fixed)
@@ -52,7 +57,10 @@ class Plan:
         replay.argument("kwargs", recording.kwargs, "an argument")
         # A learning rate is an input and not a guard, unless the user's own code looks at it.
         seen = names.attributes & {"param_groups", *(key for _, key in settings.values())}
-        free = {(id(group), "item", key) for group, key in settings.values() if not seen}
+        ways = Counter(id(fact.value) for fact in after.facts.values())
+        free = {
+            (id(g), "item", key) for g, key in settings.values() if not seen and ways[id(g)] == 1
+        }
         for subject, fact in after.facts.items():
             if subject in recording.stores:
                 replay.argument(replay.place(fact), recording.stores[subject], fact.path)
@@ -113,6 +121,8 @@ class Plan:
             )
         if vars(x) or type(x) is not Tensor:
             self.trace.give_up("it makes a Parameter, or a tensor with attributes of its own")
+        if id(x) in self.tensors.outside:
+            self.trace.give_up("it returns a tensor from a cache")
         name = self.replay.output(x, self.tensors.value_of(x))
         if x._grad is not None:
             self.replay.effects.append(f"{name}._grad = {self._code_for(x._grad)}")

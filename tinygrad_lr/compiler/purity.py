@@ -51,7 +51,7 @@ def is_pure(x: Any) -> bool:
     """Whether this is a library's function whose result depends on its arguments alone."""
     if any(x is known for known in PURE) or isinstance(x, DESCRIPTORS):
         return True
-    if isinstance(x, type) and issubclass(x, BaseException):
+    if isinstance(x, type) and issubclass(x, (BaseException, enum.Enum)):
         return True
     library = callable(x) and getattr(x, "__module__", "") in PURE_MODULES
     return library and hasattr(x, "__name__") and not x.__name__.startswith(IMPURE)
@@ -59,10 +59,10 @@ def is_pure(x: Any) -> bool:
 
 def is_plain(kind: type) -> bool:
     """Whether all that an instance of this class holds is in its attributes and items."""
-    return all(base in PLAIN_BASES or _is_written_in_python(base) for base in kind.__mro__)
+    return all(base in PLAIN_BASES or is_written_in_python(base) for base in kind.__mro__)
 
 
-def _is_written_in_python(kind: type) -> bool:
+def is_written_in_python(kind: type) -> bool:
     immutable, on_heap = 1 << 8, 1 << 9
     own_methods = (x for x in vars(kind).values() if isinstance(x, types.MethodDescriptorType))
     in_c = any(method.__objclass__ is kind for method in own_methods)

@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from ..core.op import Op
+from ..core.op import Op, Rule
 from ..core.tensor import Tensor
 from ..nn import Module, Parameter
 from . import purity
@@ -56,9 +56,8 @@ class Reach:
     def add_globals(self) -> None:
         """Start from the globals and imports in `names`, which may have grown since last time."""
         for scope, name in self.names.globals.values():
-            if name in scope or not hasattr(builtins, name):
-                self.fact(scope, "item", name, scope.get(name, ABSENT), name)
-            else:
+            self.fact(scope, "item", name, scope.get(name, ABSENT), name)
+            if name not in scope and hasattr(builtins, name):
                 self.queue.append((getattr(builtins, name), name))
         for name in self.names.imports:
             self.queue += [(sys.modules.get(x), x) for x in (name, name.partition(".")[0])]
@@ -89,10 +88,18 @@ class Reach:
             if self.everything or self.names.probes or self._named(vars(x)):
                 self._items(vars(x), path)
         elif isinstance(x, Op):
-            self.queue += [(f, path) for f in (x.forward, *(r.function for r in x.rules.values()))]
+            if not x.built_in:
+                self._items(x.rules, f"the rules of {x.name}")
+                self.queue += [
+                    (f, path) for f in (x.forward, *(r.function for r in x.rules.values()))
+                ]
+        elif isinstance(x, Rule):
+            pass
         elif isinstance(x, ModuleType):
             self._module(x, path)
-        elif type(x).__module__.startswith(__package__):  # a jitted function, called from the step
+        elif str(type(x).__module__).startswith(
+            __package__
+        ):  # a jitted function, called from the step
             self.queue.append((getattr(x, "__wrapped__", None), path))
         elif purity.is_pure(x):
             pass
@@ -135,6 +142,8 @@ class Reach:
             if cell != type(cell)():  # it is not empty
                 self.fact(cell, "attr", "cell_contents", cell.cell_contents, name)
         if not is_trusted(x.__code__):  # a notebook's autoreload changes these in place
+            if self.everything or self.names.probes:
+                self.fact(vars(x), "len", None, len(vars(x)), path)
             for name in ("__code__", "__defaults__", "__kwdefaults__", *self._named(vars(x))):
                 self.fact(x, "attr", name, getattr(x, name), f"{path}.{name}")
 
@@ -174,7 +183,7 @@ class Reach:
 
     def _class(self, x: type, path: str) -> None:
         for base in x.__mro__:
-            if base in purity.PLAIN_BASES or "_fields" in vars(base):
+            if not purity.is_written_in_python(base) or "_fields" in vars(base):
                 continue
             members = dict(vars(base))
             if is_ours(base):  # only what a user has put there, or would put there

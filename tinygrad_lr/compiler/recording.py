@@ -3,8 +3,6 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
-import numpy as np
-
 from .. import backend
 from ..core import promotion
 from ..core.mode import mode
@@ -19,7 +17,7 @@ from .replay import is_tree
 from .tensors import Tensors
 from .tracer import Trace
 
-CAN_FAIL = (backend.take, backend.scatter, np.linalg.inv, np.linalg.solve, np.linalg.cholesky)
+CAN_FAIL = ("take", "scatter", "check_range", "opaque", "inv", "solve", "cholesky", "linalg")
 
 
 def leaves(x: Any) -> Iterator[Any]:
@@ -39,7 +37,8 @@ class Recording:
         self.trace = Trace(getattr(function, "__name__", "step"), self.coverage)
         self.tensors = Tensors(self.trace)
         self.grad_mode = mode.recording
-        self.changed: str | None = None  # Python state that it changed, in a way we cannot repeat
+        # Python state that it changed in a way we cannot repeat: a description, and an identity.
+        self.changed: tuple[str, Any] | None = None
         self.stores: dict[Any, Any] = {}  # those that we can: the old value, by the fact's subject
 
         given = list(leaves((args, kwargs)))[1:]
@@ -52,7 +51,7 @@ class Recording:
         self.after = self._reach(given, Reach(self.coverage.names()))
         self.coverage.lines.clear()  # what follows is not about any one line
         if list(map(id, given)) != list(map(id, leaves((args, kwargs))))[1:]:
-            self.changed = "an argument"
+            self.changed = "an argument", None
         self._compare()
         self._name_inputs()
 
@@ -77,7 +76,7 @@ class Recording:
         if self.after.names.catches and any(map(_can_fail, self.trace.program.steps)):
             self.trace.give_up("it has a try block, and calls that may fail on other values")
         if mode.recording != self.grad_mode:
-            self.changed = "the grad mode"
+            self.changed = "the grad mode", None
         for subject, fact in self.after.facts.items():
             old = self.before.facts.get(subject)
             if old is not None and same(old.value, fact.value):
@@ -87,7 +86,7 @@ class Recording:
             elif (
                 old is not None or fact.kind != "len" or fact.value
             ):  # a new tensor has no attributes
-                self.changed = self.changed or fact.path
+                self.changed = self.changed or (fact.path, subject)
 
     def _name_inputs(self) -> None:
         names = {key: path.rpartition(".")[2] for key, (_, path) in self.before.found.items()}
@@ -114,7 +113,7 @@ class Recording:
 
 
 def _can_fail(step: Value) -> bool:
-    return step.function in (*CAN_FAIL, backend.check_range, backend.opaque)
+    return getattr(step.function, "__name__", None) in CAN_FAIL
 
 
 def _is_repeatable(old: Fact, new: Fact) -> bool:

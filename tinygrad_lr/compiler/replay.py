@@ -11,7 +11,8 @@ from ..core import memory
 from ..core.graph import call_site, clock
 from ..core.mode import mode
 from ..core.tensor import Tensor, wrap
-from ..ops.views import set_data
+from ..ops.views import copies, set_data
+from ..ops.writes import refresh_copies
 from .ir import Value
 from .purity import contents, is_constant, same
 from .reach import ABSENT, Fact
@@ -35,6 +36,7 @@ class Replay:
     def __init__(self) -> None:
         self.scope: dict[str, Any] = {
             **{"MISS": MISS, "ABSENT": ABSENT, "Tensor": Tensor, "mode": mode, "memory": memory},
+            **{"copies": copies, "refresh_copies": refresh_copies},
             **{"same": same, "contents": contents, "wrap": wrap, "set_data": set_data},
             **{"clock": clock, "owner": memory.owner, "asarray": np.asarray, "generic": np.generic},
         }
@@ -187,6 +189,8 @@ class Replay:
         if owners:
             self.effects.append(f"memory.last_write = {self.name(write)}[0] = next(clock)")
             self.effects.append(f"memory.writes.update({self.name(owners)})")
+        if tensors := "".join(f"{self.tensors[id(x.tensor)]}, " for x in written):
+            self.effects.append(f"if copies.data: refresh_copies(({tensors}))")
         if moving := [self.passed[x.value] for x in written if x.value in self.passed]:
             self.effects.append(f"memory.note_write({write[1]!r}, [{', '.join(moving)}])")
 

@@ -5,7 +5,7 @@ same Tensor object takes that value, and its views are derived again. What the g
 alone. Any other write goes to memory, where `core/memory.py` notices if it hits a saved value.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -122,6 +122,13 @@ def _derive_views(root: Tensor, recorded: bool) -> None:
             if follows:
                 _take_node(view, new)
             stack.append(view)
+
+
+def refresh_copies(written: Iterable[Tensor]) -> None:
+    """After a write straight to these tensors' arrays, update their views that had to be copies."""
+    for target in written:
+        if target._alias is not None and (root := lineage(target)[-1])._alias.copied:
+            _derive_views(root, False)
 
 
 def _as_value(value: Any, target: Tensor) -> Tensor:

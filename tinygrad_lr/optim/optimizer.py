@@ -12,6 +12,8 @@ from ..core.memory import note_write
 from ..core.mode import enable_grad
 from ..core.op import quiet
 from ..core.tensor import Tensor, wrap
+from ..ops.views import copies
+from ..ops.writes import refresh_copies
 
 Group = dict[str, Any]  # "params", and the options that apply to them, such as "lr"
 Params = Iterable[Tensor] | Iterable[Group]
@@ -77,6 +79,8 @@ class Optimizer:
                 x._array for s in self.state.values() for x in s.values() if type(x) is Tensor
             ]
         note_write("optimizer.step()", written)
+        if copies.data:  # type: ignore[attr-defined]
+            refresh_copies(self._params())
         return loss
 
     def _update(self, param: Tensor, grad: Array, group: Group) -> None:

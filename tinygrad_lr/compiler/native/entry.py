@@ -8,6 +8,7 @@ the number of a call that Python has to make before it goes on from there.
 import functools
 import hashlib
 import sys
+import threading
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -24,6 +25,7 @@ Task = Kernel | Statement
 ROUTINES = ["sgemm", "dgemm", *threads.ROUTINES]  # their addresses end the table
 SIGNATURE = numba.int64(numba.int64, numba.int64, numba.int64)
 _waiting: dict[str, "Entry"] = {}  # what is being compiled, by its key
+_one_at_a_time = threading.Lock()
 
 
 def buffers_of(task: Task) -> list[Buffer]:
@@ -58,11 +60,12 @@ class Entry:
         return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
 
     def compile(self) -> Callable[[int, int, int], int]:
-        _waiting[key := self.key()] = self
-        try:
-            return _compiled(key).compile(SIGNATURE)  # the bare function, without type dispatch
-        finally:
-            del _waiting[key]
+        with _one_at_a_time:
+            _waiting[key := self.key()] = self
+            try:
+                return _compiled(key).compile(SIGNATURE)  # the bare function, with no type dispatch
+            finally:
+                del _waiting[key]
 
     def emit(self, context: Any, builder: Any, table: Any, start: Any, objects: Any) -> Any:
         def field(pointer: Any, offset: int) -> Any:

@@ -34,6 +34,7 @@ class Lowering:
 
     def __init__(self, program: Program, fixed: dict[Value, Array]) -> None:
         self.statements: list[Statement] = []
+        self.seen_by_python: set[Buffer] = set()
         self.views: dict[Value, View] = {}
         self.results = {*program.outputs, *program.updates.values()}
         for value in program.inputs:
@@ -78,6 +79,7 @@ class Lowering:
             x.view if isinstance(x, Weak) else x for x in shown if isinstance(x, (View, Weak))
         ]
         sources += [only_if] if only_if else []
+        self.seen_by_python.update(view.buffer for view in (target, *sources))
         self.statements.append(Call(target, sources, function, tuple(shown), only_if))
         return target
 
@@ -120,15 +122,11 @@ class Lowering:
             backend.check_range, (index, low, high, what), allocate(index.shape, index.dtype), flag
         )
 
-    def _seen_by_python(self, buffer: Buffer) -> bool:
-        calls = (s for s in self.statements if isinstance(s, Call))
-        return any(view.buffer is buffer for call in calls for view in (call.target, *call.sources))
-
     def _output(self, view: View) -> Buffer:
         mine = view.buffer.kind == "scratch" and view.is_whole and view.array.flags.c_contiguous
         buffer = (
             view.buffer
-            if mine and not self._seen_by_python(view.buffer)
+            if mine and view.buffer not in self.seen_by_python
             else self.copy(view).buffer
         )
         buffer.kind = "output"
@@ -145,7 +143,11 @@ class Lowering:
         for old, new in updates.items():
             position, writer = writers.get(new.buffer, (-1, None))
             unread = last_read.get(old.buffer, -1) <= position
-            if unread and _can_overwrite(writer, new, old) and not self._seen_by_python(new.buffer):
+            if (
+                unread
+                and _can_overwrite(writer, new, old)
+                and new.buffer not in self.seen_by_python
+            ):
                 new.buffer.home = old.buffer
             else:
                 target = View(Buffer(old.array, home=old.buffer), old.array)

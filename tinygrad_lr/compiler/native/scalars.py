@@ -17,12 +17,13 @@ from numba.np import ufunc_db
 
 POLYNOMIALS = ["exp", "log", "log1p", "logaddexp", "tanh", "erf"]
 ANY_DTYPE = str.split(
-    "add subtract multiply negative absolute square sign maximum minimum equal not_equal less "
+    "add subtract multiply negative absolute square maximum minimum equal not_equal less "
     "less_equal greater greater_equal logical_and logical_or logical_not bitwise_and bitwise_or "
     "bitwise_xor invert isnan isinf isfinite"
 )
 FLOATS_ONLY = POLYNOMIALS + str.split(
-    "divide power sqrt floor ceil rint expm1 log2 log10 sin cos tan arcsin arccos arctan sinh cosh"
+    "divide power sqrt sign floor ceil rint expm1 log2 log10 sin cos tan arcsin arccos arctan "
+    "sinh cosh"
 )
 
 

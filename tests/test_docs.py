@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+import tinygrad_lr as tl
+
 ROOT = Path(__file__).parent.parent
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
 TRANSLATIONS = [page for page in PAGES if page.name.endswith(".ko.md")]
@@ -79,6 +81,16 @@ def test_the_readme_leads_to_every_page():
 def test_ci_runs_the_readmes_test_command():
     command = blocks(ROOT / "README.md", "sh")[1].split("&&")[-1].strip()
     assert command.startswith("pytest") and command in read(ROOT / ".ci/run").splitlines()
+
+
+def test_what_the_pytorch_page_calls_there_is_there_and_the_rest_is_not():
+    rooms = [tl, tl.autograd, tl.linalg, tl.nn, tl.optim, tl.optim.lr_scheduler, tl.utils.data]
+    table = prose(ROOT / "docs/pytorch.md").split("\n## ")[1]
+    rows = [line.split("|") for line in table.splitlines() if line.startswith("| ")]
+    for column, expected in [(2, True), (3, False)]:
+        names = re.findall(r"`(\w+)`", " ".join(row[column] for row in rows))
+        assert len(names) > 10
+        assert [n for n in names if any(hasattr(room, n) for room in rooms) != expected] == []
 
 
 def identifiers(path):

@@ -1,22 +1,28 @@
-"""Redraws backward.svg and explain.png in this folder. The screenshot needs Chromium on PATH."""
+"""Redraws the figures of the README, the tutorial and explain.md. Needs Chromium on PATH."""
 
 import os
+import re
 import shutil
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
 import tinygrad_lr as tl
 from tinygrad_lr import nn
 
-HERE = Path(__file__).parent
+HERE = Path(__file__).resolve().parent
+ROOT = HERE.parent.parent
 
 
-def squared_error(w, x, b, y):
-    guess = w * x + b
-    error = guess - y
-    loss = error**2
-    return loss
+def run_here(*args):
+    subprocess.run([sys.executable, *args], cwd=HERE, check=True, stdout=subprocess.DEVNULL)
+
+
+def run_page(page):
+    """A page's own code saves its figures."""
+    blocks = re.findall(r"```python\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
+    run_here("-c", "\n".join(blocks))
 
 
 class Network(nn.Module):
@@ -60,6 +66,7 @@ def screenshot(story, frame, path):
 
 
 if __name__ == "__main__":
-    leaves = [tl.tensor(value, requires_grad=True) for value in (2.0, 3.0, 1.0, 5.0)]
-    tl.explain(squared_error, *leaves).save(HERE / "backward.svg")
+    run_page(ROOT / "README.md")
+    run_page(ROOT / "docs/backpropagation.md")
+    run_here(ROOT / "examples/linear_regression.py", "--plot", "descent.png")
     screenshot(abalone_story(), 8, HERE / "explain.png")

@@ -193,7 +193,7 @@ def test_any_number_of_inputs():
     assert "1.5 times" in message and message.count("xs = tensor") == 3
 
 
-@pytest.mark.skipif(not tl.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.usefixtures("gpu")
 def test_devices_that_disagree():
     op = make(lambda x: 2 * x + (backend.device_of(x) == "cuda"), lambda grad: 2 * grad)
     assert "fails on devices" in failure(op)

@@ -56,6 +56,7 @@ def reused(x):
     return loss
 
 
+@pytest.mark.cpu_only("it is about the browser")
 def test_stepping_playing_and_scrubbing(browse):
     seen = browse(
         tl.explain(reused, T(2.0)).html(),
@@ -100,6 +101,7 @@ def test_stepping_playing_and_scrubbing(browse):
     assert seen["papers"][0] != seen["papers"][1]
 
 
+@pytest.mark.cpu_only("it is about the browser")
 def test_modules_and_arrays_in_a_narrow_window(browse):
     model, x = nn.Sequential(Block(), Block(), Block()), tl.randn(30, 4)
     seen = browse(
@@ -147,6 +149,7 @@ def hostile_story():
     return tl.explain(table[HOSTILE] * getattr(holder, HOSTILE))  # </script><b>bold</b>
 
 
+@pytest.mark.cpu_only("it is about the browser")
 def test_names_and_source_lines_stay_text_inline_too(browse):
     story = hostile_story()
     inline = re.fullmatch(r'<iframe [^<>]*srcdoc="([^"<>]*)"[^<>]*></iframe>', story._repr_html_())
@@ -201,6 +204,7 @@ def test_large_pages_stay_small():
         assert len(text.encode()) < 5e6 and "This is a summary" not in text
 
 
+@pytest.mark.cpu_only("it is about the browser")
 def test_past_the_limit_it_summarises_and_says_so(browse, monkeypatch):
     for module in (page, drawing):
         monkeypatch.setattr(module, "MOST_BOXES", 50)

@@ -52,6 +52,8 @@ CALLS = [
     """)
     if part.strip()
 ]  # fmt: skip
+# CuPy refuses these, so an op whose body makes such a call goes by way of the host.
+WITH_HOST_ARRAYS = ["np.arange(4.0) * m", "np.ones((2, 3)) @ m", "m @ np.ones(4)"]
 
 
 def prepared(call):
@@ -97,7 +99,8 @@ def test_under_vmap(call):
         expected = np.stack([function(*sample) for sample in samples])
         # NumPy does not ask an index how to index a plain array.
         plain_source = shared == 0 and re.match(r"np.take\(|[xm]\[", call)
-        for f in [function] if plain_source else [function, on_arrays]:
+        mixed = call in WITH_HOST_ARRAYS and tl.get_default_device() == "cuda"
+        for f in [function] if plain_source or mixed else [function, on_arrays]:
             close(tl.vmap(f, dims)(*map(tl.tensor, given)), expected)
 
 

@@ -156,3 +156,34 @@ def test_the_backward_pass_of_many_pieces_is_not_quadratic():
         tl.stack(list(x)).backward(x.detach())
     close(x.grad, x)
     assert traffic.elements < 30 * x.numel()
+
+
+def test_a_number_to_the_power_of_a_computed_0d_tensor():
+    exponent = T(1.0, dtype=tl.float64)
+    power = 3.0 ** (exponent * 2)
+    power.backward()
+    close(power, 9.0)
+    close(exponent.grad, 18 * np.log(3))
+
+
+def test_a_0d_index_picks_one_place_in_a_vector():
+    place, x = tl.tensor(1), T([1.0, 2.0, 3.0])
+    close(tl.zeros(3).scatter_(0, place, value=1), [0, 1, 0])
+    close(x.scatter_add(0, place, tl.tensor(5.0)), [1, 7, 3])
+    close(x.scatter(0, place, tl.tensor([5.0])), [1, 5, 3])
+    close(x.gather(0, place), 2.0)
+    with pytest.raises(IndexError, match="3 is out of range"):
+        x.gather(0, place + 2)
+
+
+def test_a_fractional_size_names_the_fix():
+    with pytest.raises(TypeError, match="2.5.*//"):
+        tl.zeros(5 / 2)
+
+
+def test_spellings_from_older_courses():
+    x = tl.autograd.Variable(tl.ones(2), requires_grad=True)
+    close(tl.autograd.grad((x * x).sum(), x, only_inputs=True)[0], [2, 2])
+    assert not tl.autograd.Variable(x * 2).requires_grad
+    with pytest.raises(ValueError, match="only_inputs"):
+        tl.autograd.grad(x.sum(), x, only_inputs=False)

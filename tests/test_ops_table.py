@@ -204,7 +204,7 @@ AGREE = [
     m.numel(); m.nelement(); len(m); s.item(); j[0].item(); i.tolist()
     f"{s:.2f} {j[0]:3d} {j[0]} {s}"; int(j[0]); bool(s); [7, 8, 9][j[0]]; 2 in i; m.is_leaf
     m.is_floating_point(); torch.is_tensor(m); torch.numel(m); torch.finfo(f.dtype).eps
-    torch.iinfo(i.dtype).max; m.device.type; torch.Size([3, 4]) == m.shape; sum(m); max(u)
+    torch.iinfo(i.dtype).max; m.cpu().device.type; torch.Size([3, 4]) == m.shape; sum(m); max(u)
     torch.rand(2, 3).shape; torch.randint(5, (2,)).shape
 
     (m * 1).add_(v); (m * 1).sub_(v, alpha=2); (m * 1).mul_(v); (m * 1).div_(p); (p * 1).pow_(2)

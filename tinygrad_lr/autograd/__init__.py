@@ -4,7 +4,7 @@ import typing
 
 from .anomaly import detect_anomaly, set_detect_anomaly
 from .function import Function
-from .gradients import backward, grad
+from .gradients import Variable, backward, grad
 
 if typing.TYPE_CHECKING:
     from ..testing import GradcheckError, gradcheck

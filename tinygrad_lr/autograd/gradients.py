@@ -38,7 +38,7 @@ def grad(
     grad_outputs: Any = None,
     retain_graph: bool | None = None,
     create_graph: bool = False,
-    *,
+    only_inputs: bool = True,
     allow_unused: bool = False,
     materialize_grads: bool = False,
 ) -> tuple[Any, ...]:
@@ -48,6 +48,8 @@ def grad(
     input that the outputs do not depend on raises, or gives None with `allow_unused`, or zeros
     with `materialize_grads`.
     """
+    if not only_inputs:
+        raise ValueError("grad never fills .grad, so only_inputs must be True: use backward()")
     tensors = _listed(inputs)
     nodes = [x._tracked("grad") for x in tensors]
     with enable_grad():
@@ -99,3 +101,8 @@ def backward(
     with enable_grad():
         seeds = _seeds(tensors, grad_tensors, create_graph)
     accumulate(propagate(seeds, None, retain_graph, create_graph))
+
+
+def Variable(data: Tensor, requires_grad: bool = False) -> Tensor:
+    """What older courses wrap tensors in: the same numbers, as a new leaf."""
+    return data.detach().requires_grad_(requires_grad)

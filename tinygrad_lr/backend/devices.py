@@ -2,6 +2,7 @@
 
 import functools
 import os
+import sys
 from typing import Any
 
 import numpy as np
@@ -57,7 +58,19 @@ def _cupy() -> Any:
             f"device 'cuda' was asked for, but CuPy finds no GPU ({error}): install an NVIDIA "
             "driver that suits your CuPy and check it with nvidia-smi, or use device 'cpu'"
         ) from error
+    cupy.cuda.set_allocator(functools.partial(_allocate, cupy.cuda.get_allocator()))
     return cupy
+
+
+def _allocate(allocator: Any, size: int) -> Any:
+    try:
+        return allocator(size)
+    except MemoryError as error:
+        error.add_note(
+            "The GPU is out of memory: use a smaller batch or model, evaluate under tl.no_grad(), "
+            "and keep loss.item(), not loss, which holds on to its graph."
+        )
+        raise
 
 
 def cuda_is_available() -> bool:
@@ -100,6 +113,15 @@ def device_of(array: Array) -> Device:
     if isinstance(array, HOST):
         return CPU
     return array.device if isinstance(array, Wrapper) else CUDA
+
+
+def same_device(what: str, *arrays: Array) -> None:
+    """Raise if the arrays or tensors, of which some may be None, are on two devices."""
+    if "cupy" in sys.modules and len({device_of(x) for x in arrays if x is not None}) > 1:
+        raise RuntimeError(
+            f"{what} got tensors on two devices, cpu and cuda: move one with .to('cuda') or "
+            ".to('cpu'). A model moves with model.to(device)."
+        )
 
 
 def to_host(array: Array) -> Any:

@@ -118,7 +118,8 @@ def check_range(index: Array, low: int, high: int, what: str) -> Array:
     """`index` itself, once every element is known to be in low..high - 1."""
     if index.size:
         flat = index.reshape(-1)
-        for extreme in (int(flat[flat.argmin()]), int(flat[flat.argmax()])):  # quicker than min()
+        ends = flat[flat.argmin()], flat[flat.argmax()]  # quicker than min() and max()
+        for extreme in map(int, ends if isinstance(index, HOST) else to_host(np.stack(ends))):
             if not low <= extreme < high:
                 raise IndexError(f"{what} {extreme} is out of range: expected {low} to {high - 1}")
     return index
@@ -146,9 +147,10 @@ def scatter(values: Array, index: Array, axis: int, size: int, combine: str) -> 
         places = places % size + library.arange(outer).reshape(-1, 1, 1) * size
     if inner != 1:
         places = places * inner + library.arange(inner)
-    out = library.zeros(outer * size * inner, values.dtype)
+    narrow = values.dtype.kind != "f" and values.itemsize < 4  # CuPy has no atomic add for these
+    out = library.zeros(outer * size * inner, np.int32 if narrow else values.dtype)
     getattr(library, combine).at(out, places.ravel(), values.ravel())
-    return out.reshape(*before, size, *after)
+    return out.astype(values.dtype, copy=False).reshape(*before, size, *after)
 
 
 @primitive
@@ -184,6 +186,33 @@ def overlap(values: Array, axis: int, lengths: Shape, stride: Shape, dilation: S
         place = places[key]
         place += values[key]
     return out
+
+
+def _factorising(function: Callable[..., Array], *matrices: Array) -> Array:
+    """Unless told to, CuPy neither broadcasts batches nor raises when there is no answer."""
+    if isinstance(matrices[0], HOST):
+        return function(*matrices)
+    batch = np.broadcast_shapes(*[x.shape[:-2] for x in matrices])
+    with importlib.import_module("cupyx").errstate(linalg="raise"):
+        return function(*[np.broadcast_to(x, batch + x.shape[-2:]) for x in matrices])
+
+
+@primitive
+def solve(a: Array, b: Array) -> Array:
+    """The matrix x with a @ x = b."""
+    return _factorising(np.linalg.solve, a, b)
+
+
+@primitive
+def inv(a: Array) -> Array:
+    """The inverse of a matrix."""
+    return _factorising(np.linalg.inv, a)
+
+
+@primitive
+def cholesky(a: Array) -> Array:
+    """The lower triangular x with x @ x.T = a."""
+    return _factorising(np.linalg.cholesky, a)
 
 
 @primitive

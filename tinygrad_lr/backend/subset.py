@@ -237,7 +237,7 @@ def dot(a: Array, b: Array) -> Array:
 
 @rewrites(np.linalg.solve)
 def solve(a: Array, b: Array) -> Array:
-    return solve(a, b[:, None])[..., 0] if b.ndim == 1 else call(np.linalg.solve, a, b)
+    return solve(a, b[:, None])[..., 0] if b.ndim == 1 else p.solve(a, b)
 
 
 Wrapper.rewrites |= {
@@ -266,11 +266,12 @@ Wrapper.rewrites |= {
     np.cumsum: lambda a, axis=None: along("cumsum", a, axis),
     np.argmax: functools.partial(along, "argmax"),
     np.argmin: functools.partial(along, "argmin"),
+    np.linalg.inv: lambda a: p.inv(a),
+    np.linalg.cholesky: lambda a: p.cholesky(a),
+    np.linalg.det: lambda a: call(np.linalg.det, a),
+    np.linalg.slogdet: lambda a: (p.slogdet(a, 0), p.slogdet(a, 1)),
     np.amax: functools.partial(_reduce, "max"),
     np.amin: functools.partial(_reduce, "min"),
 }
 for _name in ("max", "min", "prod", "any", "all"):
     rewrites(getattr(np, _name))(functools.partial(_reduce, _name))
-for _function in (np.linalg.inv, np.linalg.det, np.linalg.cholesky):
-    rewrites(_function)(lambda a, *, _function=_function: call(_function, a))
-rewrites(np.linalg.slogdet)(lambda a: (p.slogdet(a, 0), p.slogdet(a, 1)))

@@ -120,7 +120,7 @@ def _opaque(b: Batched, function: Callable[..., Any], *args: Any) -> Array:
 
 # These need only their arguments aligned, as ufuncs do.
 ALIGNED = {
-    *(np.where, np.linalg.solve, np.linalg.inv, np.linalg.det, np.linalg.cholesky),
+    *(np.where, backend.solve, backend.inv, np.linalg.det, backend.cholesky),
     *(backend.cast, backend.copy, backend.transfer, backend.erf, backend.check_range),
     *(backend.cofactor, primitives.slogdet),
 }

@@ -104,11 +104,15 @@ def _(grad: Array) -> Array:
 @op(integers=True, domain={"input": POSITIVE})
 def pow(input: Array, exponent: Array) -> Array:
     """input ** exponent"""
-    return _power(input, exponent)
+    out = _power(input, exponent)
+    if out.dtype.kind != "f":  # NumPy refuses a negative exponent itself, but CuPy answers 0
+        power = exponent if hasattr(exponent, "dtype") else np.array(exponent)
+        backend.check_range(power, 0, 2**63, "the integer exponent")
+    return out
 
 
 def _power(base: Array, exponent: Array) -> Array:
-    if isinstance(exponent, (int, float)) and exponent in (2, 3):  # far quicker than np.power
+    if type(exponent) in (int, float) and exponent in (2, 3):  # far quicker than np.power
         return base * base if exponent == 2 else base * base * base
     return base**exponent
 

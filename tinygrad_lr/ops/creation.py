@@ -46,7 +46,10 @@ def shape_of(given: tuple[Any, ...], size: Any = None) -> Shape:
     """Sizes that were given one by one, as one sequence, or as `size=`."""
     given = given if size is None else (size,)
     packed = len(given) == 1 and isinstance(given[0], (tuple, list))
-    return tuple(map(operator.index, given[0] if packed else given))
+    try:
+        return tuple(map(operator.index, given[0] if packed else given))
+    except TypeError:
+        raise TypeError(f"sizes must be integers, not {given}: divide with //, not /") from None
 
 
 def _new(array: Array, requires_grad: bool) -> Tensor:

@@ -7,11 +7,12 @@ import numpy as np
 
 from .. import backend
 from ..backend import Array, Shape, Wrapper
+from ..core.mode import mode
 from ..core.op import apply, op
 from ..core.tensor import Tensor, wrap
 from .creation import tensor
 from .dims import one_axis
-from .views import make_view
+from .views import link_view, make_view
 
 Key = tuple[Any, ...]
 
@@ -92,6 +93,8 @@ def _as_index(index: Any, input: Tensor) -> Tensor:
 def getitem(self: Tensor, key: Any) -> Tensor:
     """`x[key]`: a view for integers and slices, and a copy for tensors, lists and masks."""
     if type(key) is int and self.ndim:
+        if self._node is None and type(self._array) is np.ndarray and not mode.watchers:
+            return link_view(wrap(self._array[key, ...]), _slice, self, ((key, ...),))  # a sample
         return make_view(_slice, self, (key, ...))
     if type(key) is Tensor and key.dtype == np.int64 and key.ndim and self.ndim:  # x[rows]
         return apply(_index, (self, (0,), _as_index(key, self)))
@@ -112,7 +115,10 @@ def replaced(input: Tensor, value: Tensor, axes: Shape, *indices: Tensor) -> Ten
 
 def _places(name: str, input: Tensor, dim: int, index: Tensor) -> tuple[Shape, Tensor]:
     """Every axis, and one flat index into them that picks `index` along `dim`."""
+    backend.same_device(name, input, index)
     axis = one_axis(dim, input.ndim)
+    if input.ndim == 1 and index.ndim == 0:  # one position in a vector
+        return (0,), wrap(_checked(name, index, len(input)))
     too_long = any(n > m and i != axis for i, (n, m) in enumerate(zip(index.shape, input.shape)))
     if index.ndim != input.ndim or too_long:
         raise IndexError(f"{name}: an index of shape {index.shape} does not fit {input.shape}")
@@ -134,6 +140,8 @@ def gather(input: Tensor, dim: int, index: Tensor) -> Tensor:
 def _source(input: Tensor, index: Tensor, src: Tensor | float) -> Tensor:
     if not isinstance(src, Tensor):
         return tensor(src, dtype=input.dtype, device=input.device).expand(index.shape)
+    if index.ndim == 0 and src.ndim == 1:
+        src = src[0]
     if src.ndim != index.ndim or any(n > m for n, m in zip(index.shape, src.shape)):
         raise IndexError(f"scatter: an index of shape {index.shape} does not fit src {src.shape}")
     return (src if src.shape == index.shape else src[tuple(map(slice, index.shape))]).to(

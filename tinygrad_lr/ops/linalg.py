@@ -92,17 +92,17 @@ def einsum(equation: str, *operands: Any) -> Tensor:
 
 @op(shapes="(...,n,n),(...,n,m)")
 def _solve(A: Array, B: Array) -> Array:
-    return np.linalg.solve(A, B)
+    return backend.solve(A, B)
 
 
 @_solve.derivative("A")
 def _(grad: Array, A: Array, out: Array) -> Array:
-    return -np.linalg.solve(A.mT, grad) @ out.mT
+    return -backend.solve(A.mT, grad) @ out.mT
 
 
 @_solve.derivative("B")
 def _(grad: Array, A: Array) -> Array:
-    return np.linalg.solve(A.mT, grad)
+    return backend.solve(A.mT, grad)
 
 
 def solve(A: Tensor, B: Tensor) -> Tensor:
@@ -115,7 +115,7 @@ def solve(A: Tensor, B: Tensor) -> Tensor:
 @op(shapes="(...,n,n)")
 def inv(A: Array) -> Array:
     """The inverse of a matrix."""
-    return np.linalg.inv(A)
+    return backend.inv(A)
 
 
 @inv.derivative("A")
@@ -141,7 +141,7 @@ def _cofactor(A: Array) -> Array:
 
 @_cofactor.derivative("A")
 def _(grad: Array, A: Array, out: Array) -> Array:
-    inverse = np.linalg.inv(A).mT
+    inverse = backend.inv(A).mT
     return np.sum(grad * out, axis=(-2, -1), keepdims=True) * inverse - inverse @ grad.mT @ out
 
 
@@ -152,7 +152,7 @@ def _logabsdet(A: Array) -> Array:
 
 @_logabsdet.derivative("A")
 def _(grad: Array, A: Array) -> Array:
-    return grad[..., None, None] * np.linalg.inv(A).mT
+    return grad[..., None, None] * backend.inv(A).mT
 
 
 class LogDeterminant(NamedTuple):
@@ -169,12 +169,12 @@ def slogdet(A: Tensor) -> LogDeterminant:
 
 @op(shapes="(...,n,n)")
 def _cholesky(A: Array) -> Array:
-    return np.linalg.cholesky((A + A.mT) / 2)  # so both triangles count, as they do in the rule
+    return backend.cholesky((A + A.mT) / 2)  # so both triangles count, as they do in the rule
 
 
 @_cholesky.derivative("A")
 def _(grad: Array, out: Array) -> Array:
-    inner, inverse = out.mT @ grad, np.linalg.inv(out)
+    inner, inverse = out.mT @ grad, backend.inv(out)
     symmetric = np.tril(inner) + np.tril(inner, -1).mT
     return inverse.mT @ symmetric @ inverse / 2
 

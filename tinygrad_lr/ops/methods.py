@@ -138,6 +138,36 @@ def _where(self: Tensor, condition: Tensor, other: Tensor | float) -> Tensor:
     return piecewise.where(condition, self, other)
 
 
+def _dim(self: Tensor) -> int:
+    """The number of axes."""
+    return self.ndim
+
+
+def _type(self: Tensor, dtype: Any) -> Tensor:
+    """`to(dtype)`"""
+    return conversion.to(self, dtype)
+
+
+def _reversed_axes(self: Tensor) -> Tensor:
+    """A view with the axes in reverse order."""
+    return shapes.permute(self, *range(self.ndim)[::-1])
+
+
+def _transposed(self: Tensor) -> Tensor:
+    """A view with the last two axes swapped."""
+    return shapes.transpose(self, -2, -1)
+
+
+def _is_cuda(self: Tensor) -> bool:
+    """Whether the numbers are on the GPU."""
+    return self.device == "cuda"
+
+
+def _concrete(self: Tensor) -> Any:
+    """The array inside."""
+    return self._array
+
+
 def _table() -> dict[str, Any]:
     table: dict[str, Any] = {}
     for file, names in FUNCTIONS.items():
@@ -161,15 +191,15 @@ def _table() -> dict[str, Any]:
         "backward": backward,
         "where": _where,
         "inverse": _method(linalg.inv),
-        "type": lambda self, dtype: conversion.to(self, dtype),
-        "dim": lambda self: self.ndim,
+        "type": _type,
+        "dim": _dim,
         "data": property(views.detach, views.set_data),
-        "T": property(lambda self: shapes.permute(self, *range(self.ndim)[::-1])),
-        "mT": property(lambda self: shapes.transpose(self, -2, -1)),
-        "is_cuda": property(lambda self: self.device == "cuda"),
+        "T": property(_reversed_axes),
+        "mT": property(_transposed),
+        "is_cuda": property(_is_cuda),
         "handle": numpy_calls.handle,
         "foreign": numpy_calls.foreign,
-        "concrete": lambda self: self._array,
+        "concrete": _concrete,
         "__init__": creation.initialise,
         "__neg__": lambda self: apply(arithmetic.neg, (self,)),
         "__pos__": lambda self: self,

@@ -292,7 +292,8 @@ def is_contiguous(input: Tensor) -> bool:
 
 @op(integers=True)
 def _windows(input: Array, axis: int, size: Shape, stride: Shape, dilation: Shape) -> Array:
-    return backend.windows(input, axis, size, stride, dilation)
+    # A copy, since CuPy's view has no `base` by which to notice a later write to the input.
+    return backend.copy(backend.windows(input, axis, size, stride, dilation))
 
 
 @_windows.derivative("input")

@@ -63,6 +63,11 @@ def make_view(op: Op, parent: Tensor, *options: Any, even_if_copied: bool = Fals
         if not even_if_copied:
             return view
         note_copy(view, parent)
+    return link_view(view, op, parent, options)
+
+
+def link_view(view: Tensor, op: Op, parent: Tensor, options: tuple[Any, ...]) -> Tensor:
+    """Note that `view` is `op(parent, *options)`."""
     link = alias(view)
     link.op, link.options, link.recorded = op, options, mode.recording or parent._node is None
     adopt(parent, view)
@@ -71,7 +76,7 @@ def make_view(op: Op, parent: Tensor, *options: Any, even_if_copied: bool = Fals
 
 def adopt(parent: Tensor, view: Tensor) -> None:
     """Link a view and its parent."""
-    family, view._alias.parent = parent._alias, parent
+    family, view._alias.parent = alias(parent), parent
     if family.views == ():
         family.views = set()
     family.views.add(weakref.ref(view, family.views.discard))

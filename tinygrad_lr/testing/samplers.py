@@ -12,7 +12,7 @@ from ..ops.creation import eye
 from .sampling import Draw
 
 Args = tuple[Any, ...]
-VIEWS = {"slice", "reshape", "permute", "expand", "windows"}  # they may share their input's memory
+VIEWS = {"slice", "reshape", "permute", "expand"}  # they may share their input's memory
 
 
 def _axes(d: Draw, ndim: int) -> Shape:
@@ -159,6 +159,11 @@ def _nll_loss(d: Draw) -> Args:
     return x, d.floats(x.shape) > 0, d.pick(3.0, d.floats((), 1, 4)), axes
 
 
+def _cross_entropy(d: Draw) -> Args:
+    x = d.floats((d.integer(1, 4), d.integer(1, 4)))
+    return x, d.floats(x.shape).argmax(1)
+
+
 def _convolution(d: Draw) -> Args:
     lengths, size, stride, dilation = _geometry(d, d.integer(1, 2))
     batch, groups, inputs, filters = (d.integer(1, 2) for _ in range(4))
@@ -195,6 +200,7 @@ SAMPLERS: dict[str, Callable[[Draw], Args]] = {
     "cholesky": _invertible,
     "clamp": _clamp,
     "convolution": _convolution,
+    "cross_entropy": _cross_entropy,
     "cumsum": _along,
     "dropout": _dropout,
     "expand": _expand,

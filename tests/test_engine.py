@@ -264,3 +264,13 @@ def test_a_parameter_listed_twice_takes_one_step():
     w.sum().backward()
     tl.optim.SGD([w, w], lr=0.25).step()
     assert w.item() == 0.75
+
+
+def test_hooks_survive_freezing():
+    x = T([1.0])
+    x.register_hook(lambda grad: grad * 10)
+    x.requires_grad_(False).requires_grad_(True)
+    x.sum().backward()
+    assert x.grad.item() == 10
+    del x.grad
+    assert x.grad is None

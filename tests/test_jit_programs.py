@@ -5,6 +5,7 @@ import math
 import os
 import subprocess
 import sys
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -379,6 +380,26 @@ def test_the_source_reads_like_a_derivation_and_runs_alone():
     exec(fast.source, namespace)
     namespace["step"](**arrays, lr=0.1)
     close(model.weight, arrays["weight"])
+
+
+def test_the_source_holds_its_small_constants_and_frees_its_temporaries():
+    def step(x):
+        x = x * tl.tensor([0.1, -math.inf], device="cpu").exp() + tl.arange(2, device="cpu")
+        for _ in range(30):
+            x = x.tanh()
+        return x + tl.ones(x.shape, device="cpu")
+
+    fast, x = tl.jit(step, backend="numpy"), tl.randn(50_000, 2).cpu()
+    fast(x)
+    namespace = {}
+    exec(fast.source, namespace)
+    close(namespace["step"](host(x), **fast.constants)[0], step(x))
+    assert len(fast.constants) == 1
+    tracemalloc.start()
+    fast(x)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 4 * host(x).nbytes
 
 
 def test_names_in_the_source_stay_text():

@@ -28,8 +28,9 @@ MODELS = tuple(os.path.join(PACKAGE, room) for room in ("nn", "optim", "func"))
 
 
 def is_trusted(code: CodeType) -> bool:
-    """Whether this is NumPy's code, or our own."""
-    return code.co_filename.startswith(TRUSTED)
+    """Whether this is NumPy's code, CuPy's, or our own."""
+    cupy = getattr(sys.modules.get("cupy"), "__file__", None)
+    return code.co_filename.startswith((*TRUSTED, os.path.dirname(cupy)) if cupy else TRUSTED)
 
 
 @functools.cache

@@ -71,6 +71,11 @@ class Jitted:
         return self._state.source
 
     @property
+    def constants(self) -> dict[str, Any]:
+        """The last arguments of `source`, by name: large constants and foreign functions."""
+        return self._state.constants
+
+    @property
     def traces(self) -> int:
         """How many times the step has been traced."""
         return self._state.traces
@@ -87,6 +92,7 @@ class State:
     def __init__(self, function: Callable[..., Any], backend: str) -> None:
         self.function, self.backend = function, backend
         self.source: str | None = None
+        self.constants: dict[str, Any] = {}
         self.reason: str | None = None
         self.traces = self.hits = self.kept = 0
         self.stopped = False
@@ -118,7 +124,7 @@ class State:
         elif not trace.obstacle:
             passes.simplify(trace.program)
             text = printer.Printer(trace.program)
-            self.source = text.source
+            self.source, self.constants = text.source, text.objects
             recording.drop_graphs()
             if not recording.changed:
                 replays.insert(0, self.finish(plan, text))

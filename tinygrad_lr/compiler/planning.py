@@ -123,6 +123,9 @@ class Plan:
             self.trace.give_up("it makes a Parameter, or a tensor with attributes of its own")
         if id(x) in self.tensors.outside:
             self.trace.give_up("it returns a tensor from a cache")
+        rebound = [self.tensors.get("_array", y.tensor) for y in self.inputs if y.rebound]
+        if owner(x._array) in map(owner, rebound):
+            self.trace.give_up("it returns a tensor that it has also made another's .data")
         name = self.replay.output(x, self.tensors.value_of(x))
         if x._grad is not None:
             self.replay.effects.append(f"{name}._grad = {self._code_for(x._grad)}")

@@ -23,6 +23,7 @@ INFIX: dict[Any, tuple[str, int]] = {
     **{np.multiply: ("*", 5), np.divide: ("/", 5), np.matmul: ("@", 5), np.power: ("**", 7)},
 }
 METHODS: dict[Any, str] = {np.reshape: "reshape", np.transpose: "transpose", backend.cast: "astype"}
+SHOWN = 1024  # elements in a constant that is written out, and not passed as an argument
 ATOM, LONGEST = 9, 48  # an expression longer than this gets a line of its own
 VIEWS = (
     np.reshape,
@@ -42,6 +43,7 @@ class Printer:
         self.taken = {"np", "backend", "cupy", "slice", "range"}
         self.text: dict[Value, tuple[str, int]] = {}
         self.objects: dict[str, Any] = {}  # large constants, generators and foreign functions
+        self.constants: dict[Value, tuple[str, str]] = {}  # small ones: a name, and its code
         self.name = self._fresh(program.name)
         parameters = [self._bind(value) for value in program.inputs]
         body = self._steps() + self._ending()
@@ -51,7 +53,9 @@ class Printer:
         lines = "\n".join(f"    {line}".rstrip() for line in body).strip("\n")
         imports = ["import cupy"] * ("cupy." in lines) + ["import numpy as np"]
         imports += ["from tinygrad_lr import backend"] * ("backend." in lines)
-        self.source = "\n".join([*imports, "", "", f"def {self.name}({signature}):", lines, ""])
+        constants = [f"{name} = {code}" for name, code in self.constants.values()]
+        head = [*imports, *[""] * bool(constants), *constants, "", ""]
+        self.source = "\n".join([*head, f"def {self.name}({signature}):", lines, ""])
 
     def _fresh(self, wish: str) -> str:
         """A variable that is not in use. Whatever the user's name holds, this is an identifier."""
@@ -171,9 +175,9 @@ class Printer:
         homes = {"np": np, "np.linalg": np.linalg, "backend": backend}
         homes |= {"backend.primitives": primitives, "backend.random": backend.random}
         for prefix, module in homes.items():
-            if getattr(module, function.__name__, None) is function:
-                return f"{prefix}.{function.__name__}"
-        return self._object(function, function.__name__)
+            if getattr(module, (name := function.__name__), None) is function:
+                return f"{prefix}.{name}"
+        return self._object(function, name)
 
     def _object(self, x: Any, wish: str) -> str:
         for name, known in self.objects.items():
@@ -195,11 +199,26 @@ class Printer:
         return f"({text})" if own < binding else text
 
     def _constant(self, value: Value) -> str:
-        if not isinstance(value.array, (np.ndarray, np.generic)) or value.size != 1 or value.shape:
-            return self._object(value.array, value.name or "constant")
-        number = value.array.item()
-        number = float(str(value.array)) if value.dtype == np.float32 else number  # fewest digits
-        return f"np.{value.dtype.name}({self._show(number)})"
+        array, kind = value.array, f"np.{value.dtype.name}"
+        if backend.device_of(array) != "cpu" or not 0 < value.size <= SHOWN:
+            return self._object(array, value.name or "constant")
+        if not value.shape:
+            return f"{kind}({self._numbers(array)})"
+        if value not in self.constants:
+            counts = np.array_equal(array, np.arange(value.size))
+            code = (
+                f"np.arange({value.size}, dtype="
+                if counts
+                else f"np.array({self._numbers(array)}, "
+            )
+            self.constants[value] = self._fresh(value.name or "constant"), f"{code}{kind})"
+        return self.constants[value][0]
+
+    def _numbers(self, array: Array) -> str:
+        if array.shape:
+            return f"[{', '.join(map(self._numbers, array))}]"
+        # A float32 is printed with the fewest digits that give it back.
+        return self._show(float(str(array)) if array.dtype == np.float32 else array.item())
 
     def _option(self, x: Any) -> str:
         if isinstance(x, tuple):
@@ -226,10 +245,25 @@ def _index(item: Any) -> str:
     return ":".join("" if end is None else str(end) for end in ends)
 
 
+def _freeing(source: str) -> str:
+    """The same code with a `del` after the last use of each variable, so that memory is reused."""
+    lines = source.splitlines()
+    assigned = {line.split()[0] for line in lines if re.match(r"    \w+ = ", line)}
+    last_use = {
+        word: i
+        for i, line in enumerate(lines)
+        for word in re.findall(r"\w+", line.partition("#")[0])
+    }
+    for name in sorted(assigned):
+        if last_use[name] < len(lines) - 1:
+            lines[last_use[name]] += f"; del {name}"
+    return "\n".join(lines)
+
+
 def build(printer: Printer, fixed: dict[Value, Array]) -> Callable[..., list[Array]]:
     """The printed code as a function of the inputs that are not `fixed`."""
     namespace: dict[str, Any] = {}
-    exec(compile(printer.source, "<tl.jit>", "exec"), namespace)
+    exec(compile(_freeing(printer.source), "<tl.jit>", "exec"), namespace)
     step, inputs = namespace[printer.name], printer.program.inputs
     template = [fixed.get(value) for value in inputs] + list(printer.objects.values())
     places = [i for i, value in enumerate(inputs) if value not in fixed]

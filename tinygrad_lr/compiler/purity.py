@@ -9,13 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from ..backend import Generator
+from ..backend import Device, Generator
 
 MAX_ITEMS = 2000  # in a list, dict, set or array that is checked on each call
 CONSTANTS = (
     *(type(None), type(...), int, float, complex, str, bytes, range, slice, frozenset),
-    *(np.generic, np.dtype, np.ufunc, enum.Enum, types.CodeType, Generator),
+    *(np.generic, np.dtype, types.CodeType),
 )
+SINGLETONS = (np.ufunc, enum.Enum, Device, Generator)
 BUILTINS = (
     "abs all any bool callable dict divmod enumerate filter float getattr hasattr int isinstance "
     "issubclass iter len list map max min next object pow range reversed round set slice sorted "
@@ -31,7 +32,8 @@ DESCRIPTORS = (types.MemberDescriptorType, types.GetSetDescriptorType, types.Wra
 
 
 def is_constant(x: Any) -> bool:
-    return isinstance(x, CONSTANTS)
+    # A subclass of str or int may have attributes that change.
+    return isinstance(x, SINGLETONS) or (isinstance(x, CONSTANTS) and not hasattr(x, "__dict__"))
 
 
 def same(a: Any, b: Any) -> bool:

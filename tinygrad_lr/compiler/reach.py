@@ -9,7 +9,7 @@ import builtins
 import functools
 import sys
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from dataclasses import dataclass
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
@@ -44,10 +44,13 @@ class Fact:
 
 
 class Reach:
-    """Walks from roots and collects facts. With `everything`, attributes need not be named."""
+    """Walks from roots and collects facts. With `everything`, attributes need not be named.
 
-    def __init__(self, names: Names, everything: bool = False) -> None:
-        self.names, self.everything = names, everything
+    It does not go on into the values of the facts in `skip`.
+    """
+
+    def __init__(self, names: Names, everything: bool = False, skip: Container[Any] = ()) -> None:
+        self.names, self.everything, self.skip = names, everything, skip
         self.facts: dict[tuple[int, str, Any], Fact] = {}
         self.found: dict[int, tuple[Any, str]] = {}  # each object, with a path to it
         self.unknown: list[str] = []  # what it could not see into
@@ -79,8 +82,9 @@ class Reach:
 
     def fact(self, holder: Any, kind: str, key: Any, value: Any, path: str) -> None:
         tag = key if is_constant(key) else id(key)
-        self.facts.setdefault((id(holder), kind, tag), Fact(holder, kind, key, value, path))
-        if kind in ("attr", "item", "member"):
+        subject = (id(holder), kind, tag)
+        self.facts.setdefault(subject, Fact(holder, kind, key, value, path))
+        if kind in ("attr", "item", "member") and subject not in self.skip:
             self.queue.append((value, path))
 
     def _visit(self, x: Any, path: str) -> None:
@@ -108,7 +112,7 @@ class Reach:
         elif isinstance(x, WRAPPERS):
             parts = ("__func__", "__self__", "fget", "fset", "func", "args", "keywords")
             self.queue += [(getattr(x, part, None), path) for part in parts]
-        elif isinstance(x, (np.ndarray, set)) and contents(x):
+        elif type(x) in (np.ndarray, set) and contents(x):
             self.fact(x, "contents", None, contents(x), path)
         elif isinstance(x, type) and (is_ours(x) or purity.is_plain(x)):
             self._class(x, path)

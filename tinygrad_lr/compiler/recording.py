@@ -53,6 +53,8 @@ class Recording:
         if list(map(id, given)) != list(map(id, leaves((args, kwargs))))[1:]:
             self.changed = "an argument", None
         self._compare()
+        if self.stores:  # what they hold is another tensor on each call
+            self.after = self._reach(given, Reach(self.after.names, skip=self.stores))
         self._name_inputs()
 
     def _snapshot_globals(self, code: Any, scope: dict[str, Any]) -> None:

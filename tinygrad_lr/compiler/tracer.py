@@ -122,8 +122,11 @@ class Trace:
     def call(self, function: Callable[..., Any], args: tuple[Any, ...]) -> Array:
         """Run a primitive on the real arrays, and note it as a step."""
         with self.coverage.paused():
+            plain = [arg.base if isinstance(arg, Tracer) else arg for arg in args]
+            if isinstance(function, np.ufunc):  # CuPy takes a host scalar, but no 0-d host array
+                plain = [x[()] if isinstance(x, np.ndarray) else x for x in plain]
             try:
-                out = function(*[arg.base if isinstance(arg, Tracer) else arg for arg in args])
+                out = function(*plain)
             except Exception:
                 self.give_up("it goes on after an array call has failed")
                 raise

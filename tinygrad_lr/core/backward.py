@@ -156,6 +156,7 @@ def _run_hooks(node: Node, grad: Array) -> Array:
             node.dtype,
         ):
             raise RuntimeError(f"a hook must return None or a {node.dtype} tensor of {node.shape}")
+        backend.same_device("backward, before and after a hook,", given, result)
         grad = result if isinstance(grad, Tensor) else result._array
     return grad
 

@@ -39,6 +39,7 @@ def check_seed(output: Tensor, gradient: Any) -> None:
         raise RuntimeError(
             f"the gradient has shape {gradient.shape} on {gradient.device}, but the tensor it "
             f"belongs to has shape {output.shape} on {output.device}"
+            + (f": move it with .to('{output.device}')" * (gradient.device != output.device))
         )
 
 

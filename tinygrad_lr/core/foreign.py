@@ -59,7 +59,7 @@ def own_array(op: Op, out: Any, values: list[Any]) -> Array:
     """The result of a user's forward, as an array that shares no memory with an input."""
     if isinstance(out, (int, float)) and not isinstance(out, np.generic):
         arrays = [value for value in values if hasattr(value, "dtype")]
-        return np.full_like(arrays[0], out, np.result_type(arrays[0].dtype, out), shape=())
+        return backend.full(arrays[0], (), out, np.result_type(arrays[0].dtype, out))
     if isinstance(out, Tensor) or not hasattr(out, "dtype"):
         raise TypeError(f"the forward of {op.name} must return one array, not {type(out).__name__}")
     return backend.copy(out) if owner(out) in map(owner, values) else out
@@ -84,21 +84,19 @@ def _is_special(value: Any) -> bool:
     )
 
 
+def on_one_device(op: Op, args: tuple[Any, ...]) -> tuple[Any, ...] | None:
+    """None if the tensors share a device. As in PyTorch, a 0-d one on the CPU may join the GPU."""
+    tensors = [arg for arg in args if isinstance(arg, Tensor)]
+    if len({x.device for x in tensors}) < 2:
+        return None
+    backend.same_device(op.name, *[x for x in tensors if x.shape or x.device == "cuda"])
+    return tuple(arg.to("cuda") if isinstance(arg, Tensor) else arg for arg in args)
+
+
 def retry_forward(op: Op, values: list[Any], error: Exception) -> Array:
     """Run a forward that failed as foreign code, or raise an error that says why it failed."""
     arrays = [value for value in values if hasattr(value, "shape")]
-    if len({backend.device_of(array) for array in arrays}) > 1:
-        host = [array for array in arrays if backend.device_of(array) == "cpu"]
-        if any(array.shape for array in host):
-            raise RuntimeError(
-                f"{op.name} got tensors on two devices, cpu and cuda: move one with .to('cuda') or "
-                ".to('cpu'). A model moves with model.to(device)."
-            ) from None
-        # As in PyTorch, a 0-d tensor on the CPU may join tensors on the GPU.
-        moved = {id(array): backend.transfer(array, backend.CUDA) for array in host}
-        values[:] = [moved.get(id(value), value) for value in values]
-        return op.forward(*values)
-    if not op.built_in and any(map(_is_special, values)):
+    if not (op.built_in or isinstance(error, MemoryError)) and any(map(_is_special, values)):
         return backend.opaque(op.forward, *values)
     shapes = " and ".join(str(array.shape) for array in arrays)
     if type(error) is ValueError and op.built_in:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextvars
 import functools
 import inspect
+import sys
 import weakref
 from collections.abc import Callable
 from operator import itemgetter
@@ -39,6 +40,8 @@ def apply(op: Op, args: tuple[Any, ...]) -> Tensor:
                 dtype, dtypes = array.dtype, dtypes + 1
         elif isinstance(arg, NOT_TENSORS):
             return apply(op, as_tensors(op, args))
+    if "cupy" in sys.modules and (moved := foreign.on_one_device(op, args)):
+        return apply(op, moved)
     if dtypes != 1 or dtype.kind != "f":  # type: ignore[union-attr]
         promote(op, args, values)
 

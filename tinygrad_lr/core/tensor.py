@@ -20,10 +20,11 @@ class Tensor(Methods, Wrapper):
     Make one with `tl.tensor`. Its arithmetic and its methods, such as `x.exp()`, are in `ops/`.
     """
 
-    __slots__ = ("_array", "_node", "_grad", "_alias", "__dict__", "__weakref__")
+    __slots__ = ("_array", "_node", "_grad", "_alias", "_frozen", "__dict__", "__weakref__")
     _array: Array  # the numbers
     _node: Node | None  # None when no gradient is required
     _grad: Tensor | None
+    _frozen: Node | None  # its node while it does not require grad, which keeps its hooks
     _alias: Any  # which tensors share its memory; see ops/views.py
 
     depth = math.inf
@@ -69,8 +70,10 @@ class Tensor(Methods, Wrapper):
                 f"only floating point tensors can require grad, and this one is {self.dtype}: "
                 "write 1.0 for 1, or pass dtype=tl.float32"
             )
+        old, self._frozen = getattr(self, "_frozen", None), self._node
         self._node = Node(self._array, None, [], None) if requires_grad else None
         if self._node is not None:
+            self._node.hooks = old and old.hooks
             self.retain_grad()
         return self
 
@@ -103,8 +106,15 @@ class Tensor(Methods, Wrapper):
                 raise TypeError(f".grad must be a Tensor or None, not {type(grad).__name__}")
             given, expected = [(t.shape, t.dtype.name, str(t.device)) for t in (grad, self)]
             if given != expected:
-                raise RuntimeError(f".grad must match its tensor, {expected}, but is {given}")
+                raise RuntimeError(
+                    f".grad must match its tensor, {expected}, but is {given}: "
+                    "give it that shape, and convert it with .to(tensor)"
+                )
         self._grad = grad
+
+    @grad.deleter
+    def grad(self) -> None:
+        self._grad = None
 
     def retain_grad(self) -> None:
         """Have backward fill `.grad` here too, although this tensor is not a leaf."""

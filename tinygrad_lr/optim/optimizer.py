@@ -72,6 +72,8 @@ class Optimizer:
             for param in group["params"]:
                 if param._grad is not None:
                     grad = -param._grad._array if group.get("maximize") else param._grad._array
+                    if type(grad) is not type(param._array):
+                        backend.same_device("step, in a parameter and its .grad,", param, grad)
                     run(self._update, param, grad, group)
                     written.append(param._array)
         if self.state:

@@ -11,7 +11,6 @@ import argparse
 import contextlib
 import importlib
 import importlib.util
-import os
 import subprocess
 import sys
 import tempfile
@@ -19,6 +18,7 @@ import time
 import tracemalloc
 
 import numpy as np
+from measure import in_new_process, set_environment
 
 import tinygrad_lr as tl
 
@@ -87,7 +87,8 @@ def module_walk(lib, n):
 def clip_grad_norm(lib, n):
     parameters = [p for _ in range(n) for p in lib.nn.Linear(60, 60).parameters()]
     sum(p.sum() for p in parameters).backward()
-    return lambda: lib.nn.utils.clip_grad_norm_(parameters, 1.0)
+    limits = (0.9**i for i in range(100))  # so that every call has to clip
+    return lambda: lib.nn.utils.clip_grad_norm_(parameters, next(limits))
 
 
 @feature(800, "classes")
@@ -187,7 +188,7 @@ def command(arguments):
     return seconds, kilobytes / 1000
 
 
-def measure(job):
+def timed(job):
     """The best seconds and the peak megabytes."""
     if isinstance(job, list):
         return min(command(job) for _ in range(2))
@@ -206,13 +207,21 @@ def measure(job):
 def row(name, torch):
     prepare, size, unit, peer = FEATURES[name]
     sizes = [size] if unit == "process" else [size, 10 * size]
-    seconds, megabytes = zip(*[measure(prepare(tl, n)) for n in sizes])
+    seconds, megabytes = zip(*[timed(prepare(tl, n)) for n in sizes])
     ratios = ["-"]
     if peer and torch:
         time.sleep(0.2)  # until NumPy's idle threads stop spinning
-        ratios = [f"{measure(prepare(torch, n))[0] / t:.2f}" for n, t in zip(sizes, seconds)]
+        ratios = [f"{timed(prepare(torch, n))[0] / t:.2f}" for n, t in zip(sizes, seconds)]
     cells = [sizes, [f"{t * 1000:.4g}" for t in seconds], [f"{m:.3g}" for m in megabytes], ratios]
     return f"| {name} | {unit} | " + " | ".join(", ".join(map(str, c)) for c in cells) + " |"
+
+
+def print_table(names, folder):
+    torch = importlib.import_module("torch") if importlib.util.find_spec("torch") else None
+    print("| Feature | Unit | Sizes | ms | Peak MB | Speed-up over PyTorch |\n" + "|---" * 6 + "|")
+    with contextlib.chdir(folder):
+        for name in names:
+            print(row(name, torch), flush=True)
 
 
 def main():
@@ -223,12 +232,9 @@ def main():
     names = parser.parse_args().names or list(FEATURES)
     if unknown := set(names) - set(FEATURES):
         parser.error(f"no feature is called {unknown.pop()}: see --help")
-    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
-    torch = importlib.import_module("torch") if importlib.util.find_spec("torch") else None
-    print("| Feature | Unit | Sizes | ms | Peak MB | Speed-up over PyTorch |\n" + "|---" * 6 + "|")
-    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
-        for name in names:
-            print(row(name, torch), flush=True)
+    with tempfile.TemporaryDirectory() as folder:
+        set_environment(folder)
+        in_new_process(print_table, names, folder)
 
 
 if __name__ == "__main__":

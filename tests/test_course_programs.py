@@ -152,3 +152,11 @@ def test_a_compiled_recurrent_step_follows_new_weights():
         close(run(x), layer(x)[0], atol=1e-6)
         layer.weight_hh_l1 = Parameter(tl.randn(12, 4))
     assert run.eager_reason is None
+
+
+@pytest.mark.parametrize("size", [1e-25, 1e-12, 0.1, 7, 1e25])
+def test_clipping_measures_gradients_of_any_size(size):
+    a, b = T([0.0]), T([[0.0]])
+    a.grad, b.grad = tl.tensor([3 * size]).float(), tl.tensor([[4 * size]]).float()
+    close(tl.nn.utils.clip_grad_norm_([a, b], 1), 5 * size, atol=0)
+    close(a.grad, [min(3 * size, 0.6)], atol=0)

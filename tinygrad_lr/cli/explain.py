@@ -4,6 +4,8 @@ import argparse
 import re
 import sys
 
+from . import files
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Declare the arguments of `tinygrad-lr explain`."""
@@ -16,10 +18,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     """Print the account of the formula, and write its page if asked."""
-    from pathlib import Path
-
     from ..explainer.formula import explain_formula
 
+    files.check_output(args.html)
     try:
         story = explain_formula(args.formula, args.values)
     except ValueError as error:  # printed here, so that the mark stays under its place
@@ -31,6 +32,6 @@ def run(args: argparse.Namespace) -> int:
     if args.why:
         print(f"\n{story.why(args.why)}")
     if args.html:
-        Path(args.html).write_text(story.html(), encoding="utf-8")
+        files.write(args.html, story.html().encode())
         print(f"\nWrote {args.html}: open it in a browser.")
     return 0

@@ -89,20 +89,21 @@ class Module:
     def _members(self, above: tuple[Module, ...] = ()) -> dict[str, Any]:
         """The children, parameters and buffers by name, but for links back to those `above`."""
         path, direct = (*above, self), {}
-        loose: dict[str, Any] = {}
+        loose: list[tuple[str, Any]] = []
         for name, value in vars(self).items():
-            if isinstance(value, (Module, Parameter)) or name in self._persistent:
+            below = isinstance(value, Module) and id(value) not in map(id, path)
+            if below or isinstance(value, Parameter) or name in self._persistent:
                 direct[name] = value
             elif isinstance(value, (list, tuple, dict)):
-                loose.update(_inside(name, value))
-        known = {id(module) for module in path}
-        direct = {name: value for name, value in direct.items() if id(value) not in known}
-        if loose:  # a list may only repeat what has a name already, which PyTorch's keys keep
-            known.update(map(id, direct.values()))
-            for child in (value for value in direct.values() if isinstance(value, Module)):
-                for _, _, members in child._tree("", path):
-                    known.update(map(id, members.values()))
-        return direct | {name: value for name, value in loose.items() if id(value) not in known}
+                loose += _inside(name, value)
+        if not loose:
+            return direct
+        # A list may only repeat what has a name already, which PyTorch's keys keep.
+        known = {*map(id, path), *map(id, direct.values())}
+        for child in (value for value in direct.values() if isinstance(value, Module)):
+            for _, _, members in child._tree("", path):
+                known.update(map(id, members.values()))
+        return direct | {name: value for name, value in loose if id(value) not in known}
 
     def _tree(
         self, prefix: str, above: tuple[Module, ...] = (), recurse: bool = True
@@ -115,22 +116,22 @@ class Module:
                 yield from value._tree(_dotted(prefix, name), (*above, self))
 
     def _tensors(
-        self, prefix: str = "", recurse: bool = True, saved_only: bool = False
+        self, kind: type[Tensor] = Tensor, prefix: str = "", recurse: bool = True
     ) -> Iterator[tuple[str, Tensor]]:
-        """Each module's parameters, then its buffers."""
-        for path, module, members in self._tree(prefix, recurse=recurse):
-            for name in sorted(members, key=module._persistent.__contains__):
-                wanted = not saved_only or module._persistent.get(name, True)
-                if wanted and isinstance(members[name], Tensor):
-                    yield _dotted(path, name), members[name]
+        """The members of this kind, here and below, with their dotted names."""
+        for path, _, members in self._tree(prefix, recurse=recurse):
+            for name, value in members.items():
+                if isinstance(value, kind):
+                    yield _dotted(path, name), value
 
     def named_parameters(self, prefix: str = "", recurse: bool = True) -> Iterator[tuple[str, Any]]:
         """Every parameter once, with its dotted name."""
-        return _once(x for x in self._tensors(prefix, recurse) if isinstance(x[1], Parameter))
+        return _once(self._tensors(Parameter, prefix, recurse))
 
     def named_buffers(self, prefix: str = "", recurse: bool = True) -> Iterator[tuple[str, Any]]:
         """Every buffer once, with its dotted name."""
-        return _once(x for x in self._tensors(prefix, recurse) if not isinstance(x[1], Parameter))
+        tensors = self._tensors(Tensor, prefix, recurse)
+        return _once((name, x) for name, x in tensors if not isinstance(x, Parameter))
 
     def named_children(self) -> Iterator[tuple[str, Module]]:
         """The modules directly below this one, with their names."""
@@ -227,8 +228,12 @@ class Module:
 
     def state_dict(self, *, prefix: str = "", keep_vars: bool = False) -> dict[str, Tensor]:
         """The parameters and buffers by name. They share memory with the model."""
-        tensors = self._tensors(saved_only=True)
-        return {prefix + name: x if keep_vars else x.detach() for name, x in tensors}
+        state = {}
+        for path, module, members in self._tree(""):
+            for name in sorted(members, key=module._persistent.__contains__):  # buffers last
+                if isinstance(x := members[name], Tensor) and module._persistent.get(name, True):
+                    state[prefix + _dotted(path, name)] = x if keep_vars else x.detach()
+        return state
 
     def load_state_dict(
         self, state_dict: Mapping[str, Any], strict: bool = True

@@ -63,18 +63,16 @@ class _Recurrent(Module):
             )
         return state
 
-    def _step(self, x: Tensor, h: Tensor, *state: Tensor) -> State:
+    def _step(self, input: Tensor, state: State, suffix: str = "") -> State:
+        """The next state, by the weights whose names end in `suffix`."""
+        weight_ih, weight_hh, bias_ih, bias_hh = [self.__dict__[name + suffix] for name in NAMES]
+        x, h = F.linear(input, weight_ih, bias_ih), F.linear(state[0], weight_hh, bias_hh)
         if self._gates == 1:
             return ((x + h).tanh() if self.nonlinearity == "tanh" else (x + h).relu(),)
         return _gru_step(x, h, *state) if self._gates == 3 else _lstm_step(x, h, *state)
 
 
 class _Cell(_Recurrent):
-    weight_ih: Parameter
-    weight_hh: Parameter
-    bias_ih: Parameter | None
-    bias_hh: Parameter | None
-
     def __init__(
         self, input_size: int, hidden_size: int, bias: bool = True, **options: Unpack[Options]
     ) -> None:
@@ -85,9 +83,7 @@ class _Cell(_Recurrent):
     def forward(self, input: Tensor, hx: Any = None) -> Any:
         if input.ndim not in (1, 2):
             raise ValueError(f"a cell takes one step, (batch, features), not shape {input.shape}")
-        state = self._start(input, hx, (*input.shape[:-1], self.hidden_size))
-        x = F.linear(input, self.weight_ih, self.bias_ih)
-        state = self._step(x, F.linear(state[0], self.weight_hh, self.bias_hh), *state)
+        state = self._step(input, self._start(input, hx, (*input.shape[:-1], self.hidden_size)))
         return state if len(state) == 2 else state[0]
 
 
@@ -167,10 +163,9 @@ class _Layers(_Recurrent):
 
     def _run(self, input: Tensor, time: int, state: State, suffix: str) -> tuple[Tensor, State]:
         """One layer in one direction, along the axis `time`."""
-        weight_ih, weight_hh, bias_ih, bias_hh = [self.__dict__[name + suffix] for name in NAMES]
         order, outputs = -1 if suffix.endswith("reverse") else 1, []
-        for x in F.linear(input, weight_ih, bias_ih).unbind(time)[::order]:
-            state = self._step(x, F.linear(state[0], weight_hh, bias_hh), *state)
+        for element in input.unbind(time)[::order]:
+            state = self._step(element, state, suffix)
             outputs.append(state[0])
         return stack(outputs[::order], time), state
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from ..backend import Array, total
+from ..backend import Array, same_device, total
 from ..core.mode import no_grad
 from ..core.op import quiet
 from ..core.tensor import Tensor, wrap
@@ -30,12 +30,23 @@ def clip_grad_norm_(
     grads = [x.grad for x in tensors if x.grad is not None and x.numel()]
     if not grads:
         return zeros((), device=tensors[0].device)
-    norm = wrap(quiet.copy().run(lambda: _norm(np.stack([_norm(g._array, p) for g in grads]), p)))
-    factor = (max_norm / (norm + 1e-6)).clamp(max=1)
+    same_device("clip_grad_norm_", *grads)
+    norm = quiet.copy().run(_joint_norm, [grad._array for grad in grads], p)
+    if isinstance(norm, np.floating) and norm + 1e-6 <= max_norm:  # on the CPU, looking is free
+        return wrap(norm)
+    factor = (max_norm / (wrap(norm) + 1e-6)).clamp(max=1)
     with no_grad():
         for grad in grads:
             grad.mul_(factor)
-    return norm
+    return wrap(norm)
+
+
+def _joint_norm(arrays: list[Array], p: float) -> Array:
+    if p == 2 and all(type(x) is np.ndarray and x.itemsize > 2 for x in arrays):
+        squares = sum(x.ravel("K").dot(x.ravel("K")) for x in arrays)
+        if 1e-20 < squares < math.inf:  # nothing overflowed, or was too small to be squared
+            return np.sqrt(squares)
+    return _norm(np.stack([_norm(x, p) for x in arrays]), p)
 
 
 def _norm(x: Array, p: float) -> Array:

@@ -110,15 +110,7 @@ def default_collate(batch: Sequence[Any]) -> Any:
     """Stack samples along a new first axis, field by field. Strings stay in a sequence."""
     first = batch[0]
     if isinstance(first, Tensor):
-        layouts = {(x._array.shape, x._array.dtype) if _is_plain(x) else None for x in batch}
-        if layouts == {(first.shape, first.dtype)}:
-            return wrap(np.array([x._array for x in batch]))
-        if len(shapes := {np.shape(x) for x in batch}) > 1:
-            raise ValueError(
-                f"a batch needs samples of one shape, not {sorted(shapes)}: pad them, or pass a "
-                f"collate_fn. {_PAIRS}"
-            )
-        return stack(list(batch))
+        return _stacked(batch)
     if isinstance(first, (str, bytes)):
         return batch
     if isinstance(first, (np.ndarray, np.generic, int, float)):
@@ -131,6 +123,19 @@ def default_collate(batch: Sequence[Any]) -> Any:
         return {key: default_collate([sample[key] for sample in batch]) for key in first}
     fields = [default_collate(field) for field in zip(*batch)]
     return type(first)(*fields) if hasattr(first, "_fields") else fields
+
+
+def _stacked(batch: Sequence[Any]) -> Tensor:
+    arrays = [x._array for x in batch if isinstance(x, Tensor) and x._node is None]
+    if len(shapes := {x.shape for x in arrays or batch}) > 1:
+        raise ValueError(
+            f"a batch needs samples of one shape, not {sorted(shapes)}: pad them, or pass a "
+            f"collate_fn. {_PAIRS}"
+        )
+    on_host = len(arrays) == len(batch) and all(issubclass(t, HOST) for t in set(map(type, arrays)))
+    if on_host and len({x.dtype for x in arrays}) == 1:  # then NumPy alone will do
+        return wrap(np.array(arrays))
+    return stack(list(batch))
 
 
 class DataLoader:
@@ -190,9 +195,5 @@ def _batch_reader(dataset: Any) -> Callable[[Any], Any] | None:
 
 
 def _take(x: Tensor, rows: Any) -> Tensor:
-    return wrap(backend.take(x._array, rows, 0)) if _is_plain(x) else x[rows]
-
-
-def _is_plain(x: Any) -> bool:
-    """Whether `x` is a tensor on the CPU with nothing to record, so that NumPy alone will do."""
-    return isinstance(x, Tensor) and x._node is None and isinstance(x._array, HOST)
+    plain = x._node is None and isinstance(x._array, HOST)
+    return wrap(backend.take(x._array, rows, 0)) if plain else x[rows]

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from ...backend import Array, Shape, arange, cast, check_range, keep, take, total
+from ...backend import Array, Shape, arange, cast, check_range, keep, same_device, take, total
 from ...core.op import apply, op
 from ...core.tensor import Tensor, wrap
 from ...ops.reductions import _log_softmax
@@ -166,6 +166,7 @@ def _against_labels(
     """The loss from log-probabilities that have the classes as their last axis."""
     if target.shape != logs.shape[:-1]:
         raise _misfit(logs.shape, target.shape)
+    same_device("the loss", logs, target, weight)
     labels, classes = integers("the class labels", target), logs.shape[-1]
     if weight is not None and weight.requires_grad:
         raise ValueError("class weights cannot be trained: pass weight.detach()")

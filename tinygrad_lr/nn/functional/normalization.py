@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ...backend import Array, Shape, total
+from ...backend import Array, Shape, same_device, total
 from ...core.mode import no_grad
 from ...core.op import op
 from ...core.tensor import Tensor, wrap
@@ -84,6 +84,7 @@ def batch_norm(
     Training uses the batch's own statistics, and moves the running ones `momentum` of the way
     towards them. Evaluation uses the running ones.
     """
+    same_device("batch_norm", input, running_mean, running_var)
     _check("batch_norm", input, input.shape[1:2], running_mean, running_var, weight, bias)
     axes = (0, *range(2, input.ndim))
     count = math.prod(input.shape[axis] for axis in axes)

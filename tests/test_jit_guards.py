@@ -19,6 +19,7 @@ from tinygrad_lr import nn
 from tinygrad_lr.compiler import EagerWarning
 from tinygrad_lr.compiler.function import HITS_PER_TRACE, MAX_TRACES
 
+F = nn.functional
 pytestmark = pytest.mark.filterwarnings("error::tinygrad_lr.compiler.EagerWarning")
 jit = functools.partial(tl.jit, backend="numpy")  # the guards are the same on both back ends
 SCALE = 2.0
@@ -496,6 +497,41 @@ def test_a_view_that_had_to_be_a_copy_follows_optimizers_and_replays():
     close(diagonal, [-3, 0])
     optimizer.step()
     close(diagonal, [-4, -1])
+
+
+def test_a_stateful_cell_compiles_and_a_forgotten_detach_still_raises():
+    cell, box = nn.RNNCell(1, 2), types.SimpleNamespace(h=None)
+
+    def step(x, carry):
+        try:
+            box.h = cell(x, None if box.h is None else carry(box.h))
+            F.cross_entropy(box.h, tl.tensor([0])).backward()
+        finally:
+            cell.zero_grad()
+
+    fast, ends = jit(step), []
+    for function in (step, fast, fast, fast):
+        box.h = None
+        for _ in range(4):
+            function(tl.ones(1, 1), tl.detach)
+        ends.append(box.h)
+    close(ends[-1], ends[0])
+    assert fast.traces <= 4
+    fast, box.h = jit(step), None
+    with pytest.raises(RuntimeError, match="second time"):
+        thrice(fast, tl.ones(1, 1), tl.tanh)
+
+
+def test_a_kept_tensor_that_shares_memory_goes_on_sharing_it():
+    box, x = types.SimpleNamespace(last=tl.zeros(1)), tl.ones(1)
+
+    def step(x):
+        box.last = x.detach()
+
+    with pytest.warns(EagerWarning, match="shares memory"):
+        thrice(jit(step), x)
+    x += 1
+    assert box.last.item() == 2
 
 
 def test_a_copied_model_gets_its_own_replays():

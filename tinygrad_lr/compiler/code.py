@@ -46,7 +46,7 @@ class Names:
     globals: dict[tuple[int, str], tuple[dict[str, Any], str]] = field(default_factory=dict)
     attributes: set[str] = field(default_factory=set)  # in the user's code, with its strings
     methods: set[str] = field(default_factory=set)  # attributes that it calls on the spot
-    our_attributes: set[str] = field(default_factory=set)
+    our_attributes: dict[str, set[str]] = field(default_factory=dict)  # by room
     imports: set[str] = field(default_factory=set)
     probes: bool = False  # whether it looks at attributes that it does not name
     catches: bool = False  # whether it handles exceptions
@@ -55,7 +55,9 @@ class Names:
         instructions = list(dis.get_instructions(code))
         for instruction, following in itertools.pairwise(instructions):
             operation, name = instruction.opname, instruction.argval
-            self.catches |= operation == "PUSH_EXC_INFO" and following.opname != "WITH_EXCEPT_START"
+            bare = (operation, following.opname) == ("PUSH_EXC_INFO", "POP_TOP")
+            handles = bare or operation in ("CHECK_EXC_MATCH", "CHECK_EG_MATCH")
+            self.catches |= handles and not _is_standard(code.co_filename)
             self.probes |= operation == "MATCH_CLASS"
             line = instruction.positions and instruction.positions.lineno
             if not isinstance(name, str) or (lines is not None and line not in lines):
@@ -78,14 +80,16 @@ class Coverage:
     def __init__(self) -> None:
         self.lines: list[tuple[CodeType, dict[str, Any], int]] = []  # the user's, as they ran
         self.entered: dict[CodeType, int] = {}  # how many lines had run at its latest call
-        self.our_attributes: set[str] = set()
+        self.our_attributes: dict[str, set[str]] = {"nn": set(), "optim": set()}
         self.on_new_code: Callable[[CodeType, dict[str, Any]], None] = lambda code, scope: None
         self.on_line: Callable[[FrameType], None] = lambda frame: None
 
     def _call(self, frame: Any, event: str, arg: Any) -> Any:
         code = frame.f_code
         if code.co_filename.startswith(MODELS):
-            self.our_attributes.update(code.co_names, [c for c in code.co_consts if type(c) is str])
+            room = "optim" if frame.f_globals["__name__"].startswith("tinygrad_lr.optim") else "nn"
+            strings = [constant for constant in code.co_consts if type(constant) is str]
+            self.our_attributes[room].update(code.co_names, strings)
         generated = frame.f_globals.get("__package__") == __package__  # by our own dataclasses
         if (
             is_trusted(code)

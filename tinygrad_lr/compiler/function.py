@@ -114,7 +114,8 @@ class State:
         recording = Recording(self.function, args, kwargs)
         trace, changed = recording.trace, recording.changed
         # One call may change Python's state, for example to set up an optimizer.
-        again, self.changed = changed is not None and changed == self.changed, changed
+        again = changed is not None and (changed, self.hits) == self.changed
+        self.changed = changed, self.hits
         plan = None if trace.obstacle else Plan(recording, self.is_restless)
         if plan is None or again or (trace.obstacle and not changed):
             self.stopped, self.source = True, None

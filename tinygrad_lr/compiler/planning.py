@@ -10,7 +10,7 @@ from ..core.memory import owner
 from ..core.tensor import Tensor
 from .ir import Value
 from .purity import is_constant
-from .recording import Recording
+from .recording import Recording, leaves
 from .replay import Replay, is_tree
 from .tensors import UNTOUCHED, Outside
 
@@ -72,11 +72,23 @@ class Plan:
 
     def _guard_memory(self) -> None:
         owners = Counter(owner(x.array) for x in self.inputs)
-        for x in self.inputs:
-            borrowed = x.rebound and owner(self.tensors.get("_array", x.tensor)) in owners
-            if borrowed or (x.changed and owners[owner(x.array)] > 1):
-                self.trace.give_up("it changes a tensor that shares memory with another it uses")
+        facts = self.recording.after.facts.values()
+        owners.update(owner(fact.holder) for fact in facts if fact.kind == "contents")
+        if any(x.changed and owners[owner(x.array)] > 1 for x in self.inputs):
+            self.trace.give_up("it changes a tensor that shares memory with another that it uses")
+        # A replay gives each new tensor its own memory, which would show in those that it keeps.
+        stored = [self.recording.after.facts[subject].value for subject in self.recording.stores]
+        kept, returned = (self._new_tensors(tree) for tree in (stored, self.recording.result))
+        rebound = [self.tensors.get("_array", x.tensor) for x in self.inputs if x.rebound]
+        blocks = [*map(owner, rebound), *(owner(x._array) for x in kept)]
+        borrowed = {*map(owner, rebound)} & {owner(x._array) for x in returned}
+        if borrowed or len(set(blocks)) < len(blocks) or not owners.keys().isdisjoint(blocks):
+            self.trace.give_up("it keeps a tensor that shares memory with another: clone() it")
         self.replay.separate(self.inputs)
+
+    def _new_tensors(self, tree: Any) -> set[Tensor]:
+        tensors = {x for x in leaves(tree) if isinstance(x, Tensor)}
+        return {x for x in tensors if id(x) not in self.replay.tensors}
 
     def _effects(self) -> None:
         replay = self.replay
@@ -87,7 +99,7 @@ class Plan:
             if x.rebound:
                 replay.effects.append(f"set_data({tensor}, wrap(out[{len(replay.outputs)}]))")
                 replay.outputs.append(self.tensors.value_of(x.tensor))
-            if x.tensor.grad_fn is not None:
+            if x.tensor.grad_fn not in (None, x.node):
                 self.trace.give_up("it records a write to a tensor from outside the step")
             if x.tensor.requires_grad != (x.node is not None):
                 replay.effects.append(f"{tensor}.requires_grad_({x.tensor.requires_grad})")
@@ -123,9 +135,6 @@ class Plan:
             self.trace.give_up("it makes a Parameter, or a tensor with attributes of its own")
         if id(x) in self.tensors.outside:
             self.trace.give_up("it returns a tensor from a cache")
-        rebound = [self.tensors.get("_array", y.tensor) for y in self.inputs if y.rebound]
-        if owner(x._array) in map(owner, rebound):
-            self.trace.give_up("it returns a tensor that it has also made another's .data")
         name = self.replay.output(x, self.tensors.value_of(x))
         if x._grad is not None:
             self.replay.effects.append(f"{name}._grad = {self._code_for(x._grad)}")

@@ -32,8 +32,8 @@ WRAPPERS = (MethodType, staticmethod, classmethod, property, functools.partial)
 class Fact:
     """Some `kind` of thing about `holder` was `value`.
 
-    It is an "attr", an "item" or a class's "member" by `key`; or else the "len", "keys" or
-    "contents" of the holder, or the number of a class's "members".
+    It is an "attr", an "item", an item's "type" or a class's "member" by `key`; or else the
+    "len", "keys" or "contents" of the holder, or the number of a class's "members".
     """
 
     holder: Any
@@ -76,7 +76,10 @@ class Reach:
             x, path = self.queue.popleft()
             if id(x) not in self.found and x is not ABSENT and not is_constant(x):
                 self.found[id(x)] = (x, path)
-                self._visit(x, path)
+                try:
+                    self._visit(x, path)
+                except Exception:  # any object at all may turn up here, and may object
+                    self.unknown.append(path)
         if self.queue:
             self.unknown.append(f"more than {MAX_FACTS} Python values")
 
@@ -107,7 +110,7 @@ class Reach:
             self.queue.append((getattr(x, "__wrapped__", None), path))
         elif purity.is_pure(x):
             pass
-        elif isinstance(x, FunctionType):
+        elif isinstance(x, FunctionType) and not str(x.__module__).startswith("numpy"):
             self._function(x, path)
         elif isinstance(x, WRAPPERS):
             parts = ("__func__", "__self__", "fget", "fset", "func", "args", "keywords")
@@ -163,6 +166,11 @@ class Reach:
                 self.fact(x, "item", key, item, f"{path}[{key!r}]" if is_constant(key) else path)
                 self.queue.append((key, path))
 
+    def _read_by_us(self, kind: type) -> set[str]:
+        """The attributes that our own code may have read on a Module or an optimizer."""
+        rooms = {base.__module__.split(".")[1] for base in kind.__mro__ if is_ours(base)}
+        return {name for room in rooms for name in self.names.our_attributes.get(room, ())}
+
     def _instance(self, x: Any, path: str) -> None:
         kind = type(x)
         if kind in (tuple, list, dict):
@@ -170,8 +178,12 @@ class Reach:
         own = object.__getattribute__(x, "__dict__") if kind.__dictoffset__ else {}
         slots = [name for base in kind.__mro__ for name in vars(base).get("__slots__", ())]
         values = {s: getattr(x, s) for s in slots if not s.startswith("__") and hasattr(x, s)} | own
-        also = set(self.names.our_attributes if any(map(is_ours, kind.__mro__)) else ())
-        if isinstance(x, Module) and also & {"vars", "__dict__"}:
+        also = self._read_by_us(kind)
+        if self.names.probes and not all(hasattr(x, s) for s in slots if not s.startswith("__")):
+            self.unknown.append(path)
+        if isinstance(x, Module) and (self.everything or also & {"vars", "__dict__"}):
+            for name in () if is_ours(kind) else own:  # any of them could become a layer
+                self.fact(own, "type", name, type(own[name]), f"{path}.{name}")
             also.update(name for name, value in own.items() if _may_hold_parameters(value))
         if kind.__dictoffset__:
             self.fact(own, "len", None, len(own), path)
@@ -198,7 +210,7 @@ class Reach:
             special = [
                 n for n, v in members.items() if n.startswith("__") and isinstance(v, FunctionType)
             ]
-            for name in self._named(plain, ["forward", *self.names.our_attributes]) + special:
+            for name in self._named(plain, ["forward", *self._read_by_us(x)]) + special:
                 self.fact(base, "member", name, members[name], f"{path}.{name}")
 
 
@@ -215,5 +227,9 @@ def _may_hold_parameters(value: Any) -> bool:
     """`parameters()` looks at every attribute, but a list of past losses is nothing to it."""
     if isinstance(value, (list, tuple, dict)):
         items = value.values() if isinstance(value, dict) else value
-        return not value or any(map(_may_hold_parameters, items))
+        return not value or any(_may_hold_parameters(item) for item in items if _is_filled(item))
     return value is None or isinstance(value, (Module, Parameter))
+
+
+def _is_filled(item: Any) -> bool:
+    return item is not None and not (isinstance(item, (list, tuple, dict)) and not item)

@@ -77,6 +77,8 @@ class Recording:
             self.trace.give_up(f"it uses {self.after.unknown[0]}, whose effects cannot be checked")
         if self.after.names.catches and any(map(_can_fail, self.trace.program.steps)):
             self.trace.give_up("it has a try block, and calls that may fail on other values")
+        if self.after.names.methods & {"get_state", "initial_seed"}:
+            self.trace.give_up("it reads the state of a random generator")
         if mode.recording != self.grad_mode:
             self.changed = "the grad mode", None
         for subject, fact in self.after.facts.items():
@@ -121,5 +123,6 @@ def _can_fail(step: Value) -> bool:
 def _is_repeatable(old: Fact, new: Fact) -> bool:
     """Whether a store put tensors in the place of tensors, or set a flag such as `training`."""
     plain = new.kind == "attr" or (new.kind == "item" and type(new.holder) in (dict, list))
-    kinds = {type(x) for x in (*leaves(old.value), *leaves(new.value))}
-    return plain and (kinds <= {Tensor, tuple} or kinds == {bool})
+    values = [*leaves(old.value), *leaves(new.value)]
+    kinds, marked = set(map(type, values)), any(vars(x) for x in values if type(x) is Tensor)
+    return plain and not marked and (kinds <= {Tensor, tuple, type(None)} or kinds == {bool})

@@ -78,6 +78,8 @@ class Replay:
             holder = self.name(vars(fact.holder))
         if fact.kind in MEASURES:
             return f"{MEASURES[fact.kind]}({holder})"
+        if fact.kind == "type":
+            return f"type({holder}[{self.name(key)}])"
         if fact.kind == "attr":
             return f"{holder}.{key}" if _is_name(key) else f"getattr({holder}, {self.name(key)})"
         if fact.value is ABSENT or hasattr(type(fact.holder), "__missing__"):
@@ -130,7 +132,10 @@ class Replay:
             self.guard(f"{tensor}._node is None", f"requires_grad of {what}")
         else:
             node = self.let(f"{tensor}._node", what)
-            self.guard(f"{node}.op is None and not {node}.hooks", f"requires_grad of {what}")
+            self.guard(
+                f"{node}.op is {'not ' * bool(outside.node.op)}None and not {node}.hooks",
+                f"requires_grad of {what}",
+            )
         if fixed:
             return self.guard(f"{tensor}._array is {self.name(array)}", what)
         found = self.passed[outside.value] = self.let(f"{tensor}._array", what)

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from ..backend import Array, Wrapper
-from ..core.graph import Edge, Node
+from ..core.graph import Edge, Node, clock
 from ..core.mode import Watcher
 from ..core.op import Op
 from ..core.tensor import Tensor
@@ -58,6 +58,7 @@ class Tensors(Watcher):
         self.outside: dict[int, Outside] = {}
         self.held: dict[int, tuple[Array, Any]] = {}  # by tensor: its tracer, and a weak reference
         self.values: dict[int, Value] = {}  # by the time of a node
+        self.start = next(clock)
         self.labelled = 0  # how many steps have been seen by `forward`
 
     def _meet(self, tensor: Tensor) -> Outside | None:
@@ -65,10 +66,8 @@ class Tensors(Watcher):
             array, node = SLOTS["_array"].__get__(tensor), SLOTS["_node"].__get__(tensor)
             if isinstance(array, np.generic):
                 SLOTS["_array"].__set__(tensor, array := np.asarray(array))
-            if node is not None and (node.op is not None or node.hooks):
-                self.trace.give_up(
-                    "it uses a tensor that has a hook, or a graph from before the call"
-                )
+            if node is not None and node.hooks:
+                self.trace.give_up("it uses a tensor that has a hook")
             tracer = self.trace.input(array)
             if isinstance(array, Wrapper):
                 self.trace.give_up("it was called inside vmap")
@@ -136,6 +135,8 @@ class Tensors(Watcher):
         self.labelled = len(steps)
 
     def backward(self, node: Node, edge: Edge, grad: Array, raw: Array, share: Array) -> None:
+        if node.time < self.start:
+            self.trace.give_up("its backward pass goes into a graph from before the call")
         for gradient, of in ((grad, node), (share, edge[0])):
             if isinstance(gradient, Tracer):
                 gradient.value.gradient_of = gradient.value.gradient_of or self.values.get(of.time)

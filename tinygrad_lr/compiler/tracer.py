@@ -157,7 +157,7 @@ class Trace:
         return self.call(sample, (shape, *options))
 
     def _variable(self, group: dict[str, Any], key: str) -> dict[str, Any]:
-        if not isinstance(group.get(key), (int, float)):
+        if not isinstance(group.get(key), (int, float, np.floating)):
             return group
         tracer = self.input(float(group[key]), weak=True)
         tracer.value.name, self.settings[tracer.value] = key, (group, key)
@@ -182,7 +182,7 @@ def _always_like(first: Array, function: Callable[..., Any]) -> Callable[..., An
 
     @functools.wraps(function)
     def checked(*args: Any) -> Array:
-        out = np.asarray(function(*args))
+        out = np.asarray(function(*map(_own, args)))
         if (out.shape, out.dtype) != expected:
             raise RuntimeError(
                 f"{checked.__name__} returned {out.shape, out.dtype} after {expected}: under "
@@ -191,6 +191,10 @@ def _always_like(first: Array, function: Callable[..., Any]) -> Callable[..., An
         return out
 
     return checked
+
+
+def _own(arg: Any) -> Any:
+    return arg.copy() if isinstance(arg, np.ndarray) else arg  # it may keep what it is given
 
 
 def _with_memory(array: Array) -> Array:

@@ -286,3 +286,10 @@ def test_a_write_does_not_reach_saved_windows():
     x.zero_()
     total.backward()
     close(scale.grad, 4.0)
+
+
+def test_a_write_may_overlap_its_source():
+    x = tl.arange(4.0)
+    x[1:] = x[:-1]
+    x[:-1].copy_(x.detach()[1:])
+    close(x, [0, 1, 2, 2])

@@ -1,5 +1,8 @@
 """The stand-in is as strict as CuPy, and as silent. Under `--device cuda`, CuPy itself says so."""
 
+import sys
+from subprocess import check_output
+
 import numpy as np
 import pytest
 
@@ -71,3 +74,8 @@ def test_the_real_package_judges_names_and_keywords(synchronisations):
         real.check_call(name, 1, ("axis", "keepdims"))
         with pytest.raises(TypeError, match="initial"):
             real.check_call(name, 1, ("initial",))
+
+
+def test_a_program_that_a_test_starts_has_the_same_device():
+    code = "import tinygrad_lr as tl; print(tl.ones(1).device)"
+    assert check_output([sys.executable, "-c", code], text=True).strip() == backend.resolve(None)

@@ -113,6 +113,13 @@ def _key(key, shape):
     return tuple(items) if any(item is ... for item in items) else (*items, ...)
 
 
+def _overlapping_memcpy(target, source):
+    """CuPy copies like to like with memcpy, whose result is undefined if they partly overlap."""
+    alike = len({(x.shape, x.strides, x.dtype) for x in (target, source)}) == 1
+    shared = alike and target.flags.c_contiguous and np.may_share_memory(target, source)
+    return shared and target.ctypes.data != source.ctypes.data
+
+
 def _flags(numbers):
     flags = numbers.flags
     return types.SimpleNamespace(c_contiguous=flags.c_contiguous, f_contiguous=flags.f_contiguous)
@@ -199,7 +206,8 @@ class ndarray:
             # Any write to one place may win. Here it is the first, as NumPy keeps the last.
             self._numbers.flat[places.ravel()[::-1]] = values.ravel()[::-1]
         elif isinstance(value, ndarray):
-            run(self._numbers.__setitem__, key, value._numbers)
+            target, source = self._numbers[key], value._numbers
+            run(target.__setitem__, ..., 77 if _overlapping_memcpy(target, source) else source)
         elif np.ndim(value := np.asarray(value, self.dtype)):
             raise ValueError("non-scalar numpy.ndarray cannot be used for fill")
         else:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ..backend import Array, Wrapper
+from ..backend import Array, Wrapper, copy
 from ..core.memory import note_write, owner
 from ..core.mode import mode, set_grad_enabled
 from ..core.op import apply
@@ -93,6 +93,8 @@ def _check(chain: list[Tensor], recorded: bool, what: str) -> None:
 def _store(target: Tensor, key: Key, array: Array, what: str) -> None:
     while isinstance(array, Wrapper) and not isinstance(target._array, Wrapper):
         array = array.concrete()
+    if target.device != "cpu" and owner(array) == owner(target._array):
+        array = copy(array)  # CuPy's result is undefined where the two overlap
     try:
         target._array[key] = array
     except ValueError as error:

@@ -158,7 +158,7 @@ def _as_in_numpy(original, *args, **options):
     first = args[0][0] if isinstance(args[0], (list, tuple)) else args[0]
     if not isinstance(first, (ndarray, str)):
         raise TypeError(f"cupy.{original.__name__} needs a device array, not {type(first)}")
-    if {"where", "initial", "out", "min", "max", "shape", "stable"} & set(options):
+    if {"where", "initial", "out", "min", "max", "shape", "stable", "correction"} & set(options):
         raise TypeError(f"cupy.{original.__name__} got an unexpected keyword argument")
     options = {name: _unwrapped(value) for name, value in options.items()}
     return on_device(run(original, *_unwrapped(args), **options), first)

@@ -188,7 +188,8 @@ class Reach:
         if kind.__dictoffset__:
             self.fact(own, "len", None, len(own), path)
         for name in self._named(values, also):
-            hidden = name in own and hasattr(kind, name)  # x.name might run a property
+            # x.name might run a property, and x.0 is not Python.
+            hidden = name in own and (hasattr(kind, name) or not name.isidentifier())
             self.fact(
                 *((own, "item") if hidden else (x, "attr")), name, values[name], f"{path}.{name}"
             )

@@ -84,11 +84,12 @@ class Replay:
             return f"{holder}.{key}" if _is_name(key) else f"getattr({holder}, {self.name(key)})"
         if fact.value is ABSENT or hasattr(type(fact.holder), "__missing__"):
             return f"{holder}.get({self.name(key)}, ABSENT)"
-        return f"{holder}[{self.name(key)}]"
+        return f"{holder}[{key if type(key) is int else self.name(key)}]"
 
     def fact(self, fact: Fact) -> None:
         if fact.kind in MEASURES:
-            self.guard(f"{self.place(fact)} == {self.name(fact.value)}", fact.path)
+            expected = fact.value if type(fact.value) is int else self.name(fact.value)
+            self.guard(f"{self.place(fact)} == {expected}", fact.path)
         else:
             self.equals(self.place(fact), fact.value, fact.path)
 
@@ -145,9 +146,8 @@ class Replay:
             )
             self.descriptions.append(what)
         kind, shape, dtype = (self.name(x) for x in (type(array), array.shape, array.dtype))
-        layout = (
-            f"type({found}) is {kind} and {found}.shape == {shape} and {found}.dtype == {dtype}"
-        )
+        layout = f"type({found}) is {kind} and {found}.shape == {shape}"
+        layout += f" and ({found}.dtype is {dtype} or {found}.dtype == {dtype})"
         self.guard(layout, f"the shape, dtype or device of {what}")
         if outside.written or not array.flags.c_contiguous:  # which decides if reshape is a view
             self.guard(f"{found}.strides == {self.name(array.strides)}", f"the layout of {what}")

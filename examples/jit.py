@@ -37,9 +37,8 @@ def train(name: str, step, batches: list, epochs: int) -> None:
             loss = step(x, y)
     last_loss, end = loss.item(), time.perf_counter()
     each = (end - ready) / (epochs * len(batches)) * 1e6
-    print(
-        f"{name:12} first call {ready - start:6.3f} s, then {each:6.1f} us a step, loss {last_loss:.3f}"
-    )
+    times = f"first call {ready - start:6.3f} s, then {each:6.1f} us a step"
+    print(f"{name:12} {times}, loss {last_loss:.3f}")
 
 
 def main() -> None:

@@ -27,12 +27,16 @@ class Words(str):
 
 def wrap(lines: list[str]) -> str:
     """Paragraphs and indented items, folded to fit a terminal, but never inside `code`."""
-    lines = [re.sub("`.*?`", lambda code: code[0].replace(" ", "\0"), line) for line in lines]
-    options: dict[str, Any] = {"width": 96, "break_long_words": False, "break_on_hyphens": False}
-    return "\n".join(
-        textwrap.fill(line, subsequent_indent="    " * line.startswith(" "), **options)
-        for line in lines
-    ).replace("\0", " ")
+    folded = []
+    for line in lines:
+        # textwrap breaks at spaces, so those in code are hidden from it as "\0".
+        glued = re.sub("`.*?`", lambda code: code[0].replace(" ", "\0"), line)
+        indent = "    " if line.startswith(" ") else ""
+        paragraph = textwrap.fill(
+            glued, 96, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False
+        )
+        folded.append(paragraph.replace("\0", " "))
+    return "\n".join(folded)
 
 
 def listed(items: list[str], most: int) -> str:
@@ -99,8 +103,11 @@ def text(story: Story) -> str:
     lines += ["", f"Gradients of {output.name}", *_table(rows)]
     if leaves[MOST_ROWS:]:
         lines.append(f"  ({len(leaves) - MOST_ROWS} more leaves are in story.values)")
-    spoiled = [leaf for leaf in leaves if flaw(leaf.grad)] or [output] * bool(flaw(output.array))
-    return "\n".join(lines + (["", story.why(spoiled[0].name)] if spoiled else []))
+    if spoiled := [leaf for leaf in leaves if flaw(leaf.grad)]:
+        lines += ["", story.why(spoiled[0].name)]
+    elif flaw(output.array):
+        lines += ["", story.why(output.name)]
+    return "\n".join(lines)
 
 
 def _forward_row(value: Value) -> list[str]:
@@ -113,7 +120,9 @@ def _forward_row(value: Value) -> list[str]:
 def _step_rows(step: Step) -> list[list[str]]:
     output = step.output
     title = f"{step.number}. {output.name} = {output.expression}, with grad = {describe(step.grad)}"
-    rows = [[""], [title]] + ([[f"   {step.line.place}: {step.line.text}"]] if step.line else [])
+    rows = [[""], [title]]
+    if step.line:
+        rows.append([f"   {step.line.place}: {step.line.text}"])
     for share in step.shares:
         target = f"   grad[{share.input.name}]"
         rule = f"{' =' if share.before is None else '+='} {share.named}"
@@ -127,8 +136,8 @@ def _step_rows(step: Step) -> list[list[str]]:
             )
         if share.before is not None:
             terms = f"= {describe(share.before)} + {describe(share.grad)}"
-            small = share.total.size == 1
-            rows.append(["", "   total so far", terms * small, f"= {describe(share.total)}"])
+            shown = terms if share.total.size == 1 else ""
+            rows.append(["", "   total so far", shown, f"= {describe(share.total)}"])
     return rows
 
 
@@ -136,6 +145,8 @@ def _table(rows: list[list[str]]) -> list[str]:
     """Aligned columns. A row of one cell is a heading, and a very long cell overhangs."""
     columns = zip(*(row for row in rows if len(row) > 1))
     widths = [max([len(cell) for cell in cells if len(cell) <= 44], default=0) for cells in columns]
-    return [
-        ("  " + "  ".join(filter(None, map(str.ljust, row, [*widths, 0])))).rstrip() for row in rows
-    ]
+    lines = []
+    for row in rows:
+        cells = [cell.ljust(width) for cell, width in zip(row, [*widths, 0])]
+        lines.append(("  " + "  ".join(cell for cell in cells if cell)).rstrip())
+    return lines

@@ -75,9 +75,9 @@ def _blame(sentence: str, value: Value, *advice: str) -> list[str]:
 
 
 def _rule(share: Share) -> str:
-    return (
-        f"`{share.named} = {share.worked}`" if share.worked and share.saved else f"`{share.named}`"
-    )
+    if share.worked and share.saved:
+        return f"`{share.named} = {share.worked}`"
+    return f"`{share.named}`"
 
 
 def _uses(value: Value) -> list[str]:
@@ -100,33 +100,46 @@ def _missing(story: Story, value: Value) -> list[str]:
     """Why no gradient arrived: a cut before the value, a cut after it, or no path at all."""
     hidden = f"The graph alone cannot show a detach() or no_grad: to find one, use {SECOND_FORM}."
     if not value.requires_grad:
-        stack, seen = [value], {value}
-        while stack and not stack[-1].cut:
-            new = [x for x in stack.pop().parents if x not in seen]
-            seen.update(new)
-            stack += new
-        if stack:
-            cut = stack[-1]
+        if cut := _cut_before(value):
             return _blame(f"It does not require grad, because {_at(cut)} {CUTS[cut.cut]}.", cut)
         advice = (
             "It does not require grad. Make it, or what it comes from, with requires_grad=True."
         )
         return [advice] if story.has_forward else [advice, hidden]
-    reached = {value}
-    for later in story.values:
-        if reached.intersection(later.parents):
-            reached.add(later)
-    cuts = sorted((x for x in reached if x.cut), key=lambda x: (x.cut == "integer", x.time))
-    for cut in cuts[:1]:
+    if cut := _cut_after(story, value):
         return _blame(f"It leads to {story.output.name}, but {_at(cut)} {CUTS[cut.cut]}.", cut)
     unseen = "Check that it is used, and not by way of item(), numpy() or tl.tensor(...)."
     return [f"It is not connected to {story.output.name}.", unseen if story.has_forward else hidden]
 
 
+def _cut_before(value: Value) -> Value | None:
+    """A cut at the value itself, or among those that it came from."""
+    stack, seen = [value], {value}
+    while stack:
+        earlier = stack.pop()
+        if earlier.cut:
+            return earlier
+        new = [x for x in earlier.parents if x not in seen]
+        seen.update(new)
+        stack += new
+    return None
+
+
+def _cut_after(story: Story, value: Value) -> Value | None:
+    """The first cut among the values made from this one. A detach or no_grad is blamed first."""
+    reached = {value}
+    for later in story.values:
+        if reached.intersection(later.parents):
+            reached.add(later)
+    cuts = [x for x in reached if x.cut]
+    return min(cuts, key=lambda x: (x.cut == "integer", x.time), default=None)
+
+
 def _path(value: Value, score: Callable[[Any], Any] = rms) -> Iterator[Share]:
     """From a value to the output, along the use whose gradient has the highest score."""
     while value.uses:
-        share = max(value.uses, key=lambda use: len(value.uses) > 1 and score(use.grad))
+        uses = value.uses
+        share = uses[0] if len(uses) == 1 else max(uses, key=lambda use: score(use.grad))
         yield share
         value = share.step.output
 
@@ -175,31 +188,31 @@ def _reason(share: Share) -> str:
 
 def _scale(value: Value) -> list[str]:
     """Which kind of op did most to make a gradient tiny or huge."""
-    sign = -1 if rms(value.grad) <= TINY else 1
+    tiny = rms(value.grad) <= TINY
+    sign = -1 if tiny else 1
+    # By op, the powers of ten by which each step took the gradient in that direction.
     factors: dict[str, dict[Share, float]] = collections.defaultdict(dict)
     for share in _path(value):
-        if (
-            0 < (sent := rms(share.grad)) < math.inf
-            and 0 < (got := rms(share.step.grad)) < math.inf
-        ):
+        got, sent = rms(share.step.grad), rms(share.grad)
+        if 0 < got < math.inf and 0 < sent < math.inf:
             factors[share.step.op][share] = sign * (math.log10(sent) - math.log10(got))
     if not factors:
         return []
     op, powers = max(factors.items(), key=lambda item: sum(item[1].values()))
     worst = max(powers, key=powers.__getitem__)
     reason = f"its rule is `{worst.named}`"
-    if sign < 0 and op in STOPS:
+    if tiny and op in STOPS:
         steep = op in ("sigmoid", "tanh") and powers[worst] < 1.3
         reason = "its slope is below 1. Try ReLU or residual connections" if steep else STOPS[op]
-    elif sign < 0 and not worst.labels and worst.grad.size < worst.step.grad.size:
+    elif tiny and not worst.labels and worst.grad.size < worst.step.grad.size:
         reason = "the terms that it adds up there cancel"
     elif sizes := [f"{x} is about {rms(worst.saved[k]):.2g}" for k, x in worst.labels.items()]:
         reason += f", where {' and '.join(sizes)}"
     total = f"about 1e{sign * sum(powers.values()):+.0f}"
     many = f"{len(powers)} {op} ops on its way multiply it by {total}, and most of all"
     cause = many if len(powers) > 1 else f"it is multiplied by {total} at"
-    size, where = "tiny" if sign < 0 else "huge", worst.step.output
-    return _blame(f"It is {size}: {cause} {_at(where)}: {reason}.", where)
+    where = worst.step.output
+    return _blame(f"It is {'tiny' if tiny else 'huge'}: {cause} {_at(where)}: {reason}.", where)
 
 
 def _severity(*arrays: Any) -> int:
@@ -217,16 +230,19 @@ def _spoiled_gradient(value: Value) -> list[str]:
             break
     if culprit is None:
         return []
-    step, fix = culprit.step, usual_fix(culprit.step.op)
+    step = culprit.step
     found = (
         f"In the backward pass, {flaw(culprit.grad)} first appears in step {step.number}, "
         f"{_at(step.output)}, whose rule is {_rule(culprit)}."
     )
-    mask = _stopper(step.output) if is_masked(step.grad, culprit.raw) else None
-    branch = mask and f"This is a masked branch: {_at(mask.step.output)} sends it a gradient of 0."
+    masked = []
+    if is_masked(step.grad, culprit.raw) and (mask := _stopper(step.output)):
+        branch = f"This is a masked branch: {_at(mask.step.output)} sends it a gradient of 0."
+        masked = [f"{branch} {MASKED}"]
     if spoiled := [x for x in (step.output, *step.output.parents) if flaw(x.array)]:
-        return [*_origin(spoiled[0]), found, *([f"{branch} {MASKED}"] if mask else [])]
-    return _blame(found, step.output, f"{branch} {MASKED}" if mask else fix)
+        return [*_origin(spoiled[0]), found, *masked]
+    advice = masked or [usual_fix(step.op)]
+    return _blame(found, step.output, *advice)
 
 
 def _origin(value: Value) -> list[str]:
@@ -234,7 +250,7 @@ def _origin(value: Value) -> list[str]:
     later: list[str] = []
     while spoiled := [x for x in value.parents if flaw(x.array)]:
         worst = max(spoiled, key=lambda x: _severity(x.array))
-        if flaw(value.array) == "NaN" != flaw(worst.array):
+        if flaw(value.array) == "NaN" and flaw(worst.array) == "infinity":
             fix = FIXES.get(value.op, "")
             later = _blame(f"{_at(value)} then turns that infinity into NaN.", value, fix)
         value = worst

@@ -29,12 +29,12 @@ def printable(text: str) -> str:
 def captions(value: Value) -> list[str]:
     """The three lines of a box: what it is, its value or shape, and its gradient."""
     scalar = math.prod(value.shape) == 1
-    shown = f"shape {' × '.join(map(str, value.shape))}"
     if scalar:
         shown = "not kept" if value.array is None else f"value {brief(value.array)}"
-    grad = (
-        "no grad" if value.grad is None else f"grad {'' if scalar else 'rms '}{brief(value.grad)}"
-    )
+    else:
+        shown = f"shape {' × '.join(map(str, value.shape))}"
+    kind = "grad" if scalar else "grad rms"
+    grad = "no grad" if value.grad is None else f"{kind} {brief(value.grad)}"
     made = value.expression if len(value.expression) <= 20 else value.op
     return [f"{value.name} = {made}" if made else value.name, shown, grad]
 
@@ -57,9 +57,10 @@ def svg(everything: list[Value]) -> str:
     box = max(len(text) for lines in texts.values() for text in lines) * LETTER + 20
     across = layout.height <= 6
     along, beside = (box + 72, BOX_HEIGHT + 26) if across else (BOX_HEIGHT + 52, box + 20)
-    reach = (box if across else BOX_HEIGHT) / 2
+    reach = (box if across else BOX_HEIGHT) / 2  # from the middle of a box to where edges meet it
 
     def point(row: float, x: float, shift: float = 0) -> tuple[float, float]:
+        """A place of the layout in pixels, moved by `shift` towards the output."""
         place = (round(row * along + reach + 4 + shift, 1), round(x * beside, 1))
         return place if across else place[::-1]
 
@@ -77,23 +78,21 @@ def svg(everything: list[Value]) -> str:
             parts.append(f'<path d="{" ".join(map(str, path))}" marker-end="url(#tip)"/>')
             if text := slope(parent, value):
                 x, y = point(end.row - 0.5, (spots[-1].x + end.x) / 2, -3)
-                labels += [
-                    _rect("pill", x, y, len(text) * LETTER + 10, 20),
-                    _text("grad", x, y, text),
-                ]
-    for value, lines in texts.items():
+                labels.append(_rect("pill", x, y, len(text) * LETTER + 10, 20))
+                labels.append(_text("grad", x, y, text))
+    for value, (name, shown, grad) in texts.items():
         x, y = point(layout.trunks[value][0].row, layout.trunks[value][0].x)
         kind = "constant" if not value.requires_grad else "op" if value.op else "leaf"
         parts.append(_rect(f"box {kind}", x, y, box, BOX_HEIGHT))
-        parts += map(_text, ("name", "value", "grad"), [x] * 3, (y - 20, y, y + 20), lines)
+        parts.append(_text("name", x, y - 20, name))
+        parts.append(_text("value", x, y, shown))
+        parts.append(_text("grad", x, y + 20, grad))
     width, height = point(layout.height - 1, layout.width, reach + 4)
     title = f"The backward pass of {texts[values[-1]][0]}"
     if everything[MOST_BOXES:]:
         title += f": the last {MOST_BOXES} of {len(everything)} values"
-        labels += [
-            _rect("box", width / 2, height + 14, width, 26),
-            _text("", width / 2, height + 14, title),
-        ]
+        labels.append(_rect("box", width / 2, height + 14, width, 26))
+        labels.append(_text("", width / 2, height + 14, title))
         height += 30
     return "\n".join([
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" '

@@ -48,8 +48,9 @@ def explain_formula(text: str, assignments: list[str]) -> Story:
         raise ValueError(f"the formula has {len(text)} characters, and the limit is {LONGEST}")
     variables: dict[str, Tensor] = {}
     for name, value in map(_variable, assignments):
-        if variables.setdefault(name, value) is not value:
+        if name in variables:
             raise ValueError(f"{name} is given two values: keep one")
+        variables[name] = value
     story = tell(Formula(text, variables).evaluate, (), {}, variables)
     for record in story.values:
         record.line = None  # the formula is the only source there is
@@ -90,7 +91,7 @@ class Formula:
         """The value of one part: a tensor, or a plain number."""
         match node:
             case ast.Constant(int() | float() as value) if not isinstance(value, bool):
-                return float(str(value))
+                return float(str(value))  # by way of text, a huge integer is infinity and no error
             case ast.UnaryOp(ast.USub(), ast.Constant() as literal):
                 return -self.visit(literal)
             case ast.Name(name) if name in self.variables or name in CONSTANTS:

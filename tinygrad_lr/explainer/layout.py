@@ -80,6 +80,7 @@ class Layout:
         return {value: deepest - depths[value] for value in values}
 
     def _trunks(self, rows: dict[Value, int]) -> dict[Value, list[Spot]]:
+        """A spot for each value, and one in each row that its edges pass, the shortest first."""
         spans = {x: max((rows[u] - rows[x] for u in self.users[x]), default=1) for x in rows}
         trunks, room = {}, MOST_LANES
         for value in sorted(rows, key=spans.__getitem__):
@@ -103,8 +104,10 @@ class Layout:
                 for upper in reversed(trunk[: end.row - trunk[0].row]):
                     if upper.row + 1 < lower.row or lower.above.get(upper, -1) >= weight:
                         break
-                    upper.below += [] if upper in lower.above else [lower]
-                    lower.above[upper], lower = weight, upper
+                    if upper not in lower.above:
+                        upper.below.append(lower)
+                    lower.above[upper] = weight
+                    lower = upper
 
 
 def _first_order(spots: list[Spot]) -> Rows:
@@ -118,7 +121,9 @@ def _first_order(spots: list[Spot]) -> Rows:
             rows[spot.row].append(spot)
             inputs = list(spot.above)
             if len(inputs) == 3:  # the main path goes in the middle, as between weight and bias
-                inputs.insert(1, inputs.pop(inputs.index(max(inputs, key=spot.above.__getitem__))))
+                main = max(inputs, key=spot.above.__getitem__)
+                inputs.remove(main)
+                inputs.insert(1, main)
             spots += reversed(inputs)
     return [rows[i] for i in range(len(rows))]
 
@@ -126,7 +131,9 @@ def _first_order(spots: list[Spot]) -> Rows:
 def _untangle(rows: Rows) -> Rows:
     """Sort each row by where its neighbours are, down and then up. Keep the best order seen."""
     best, fewest = [list(row) for row in rows], _crossings(rows)
-    for down in (True, False) * 3 if fewest else ():
+    if fewest == 0:
+        return best
+    for down in (True, False) * 3:
         for row in rows if down else reversed(rows):
             near = {spot: [x.x for x in (spot.above if down else spot.below)] for spot in row}
             middles = {spot: sum(xs) / len(xs) for spot, xs in near.items() if xs}
@@ -140,12 +147,14 @@ def _untangle(rows: Rows) -> Rows:
 
 
 def _crossings(rows: Rows) -> int:
+    """Taken from left to right, a link crosses each earlier one that ends further right."""
     count = 0
     for row in rows:
         ends: list[float] = []
-        for x in (x for spot in row for x in sorted(lower.x for lower in spot.below)):
-            count += len(ends) - bisect.bisect(ends, x)
-            bisect.insort(ends, x)
+        for spot in row:
+            for x in sorted(lower.x for lower in spot.below):
+                count += len(ends) - bisect.bisect(ends, x)
+                bisect.insort(ends, x)
     return count
 
 
@@ -156,12 +165,12 @@ def _columns(rows: Rows) -> dict[Spot, Spot]:
     for row in rows:
         links = [(upper, lower) for lower in row for upper in lower.above]
         links.sort(key=lambda link: (-link[1].above[link[0]], link[0].width + link[1].width))
-        chosen = [(-1, -1), (len(index), len(index))]
+        chosen = [(-1, -1), (len(index), len(index))]  # in order, between two walls
         for upper, lower in links:
-            i = bisect.bisect(chosen, link := (index[upper], index[lower]))
-            if all(
-                left < here < right for left, here, right in zip(chosen[i - 1], link, chosen[i])
-            ):
+            link = (index[upper], index[lower])
+            i = bisect.bisect(chosen, link)
+            left, right = chosen[i - 1], chosen[i]
+            if left[0] < link[0] < right[0] and left[1] < link[1] < right[1]:  # it meets neither
                 chosen.insert(i, link)
                 tops[lower] = tops[upper]
     return tops
@@ -172,8 +181,9 @@ def _place(rows: Rows, tops: dict[Spot, Spot]) -> None:
     lefts: dict[Spot, list[tuple[Spot, float]]] = {top: [] for top in tops.values()}
     rights: dict[Spot, list[tuple[Spot, float]]] = {top: [] for top in lefts}
     for left, right in itertools.chain(*map(itertools.pairwise, rows)):
-        lefts[tops[right]].append((tops[left], (left.width + right.width) / 2))
-        rights[tops[left]].append((tops[right], (left.width + right.width) / 2))
+        gap = (left.width + right.width) / 2
+        lefts[tops[right]].append((tops[left], gap))
+        rights[tops[left]].append((tops[right], gap))
     linked: dict[Spot, list[Spot]] = {top: [] for top in lefts}
     for spot, top in tops.items():
         linked[top] += [tops[x] for x in (*spot.above, *spot.below) if tops[x] is not top]
@@ -184,7 +194,9 @@ def _place(rows: Rows, tops: dict[Spot, Spot]) -> None:
     for top in [*reversed(order), *order] * 2:
         low = max((left.x + gap for left, gap in lefts[top]), default=-math.inf)
         high = min((right.x - gap for right, gap in rights[top]), default=math.inf)
-        top.x = min(max(statistics.median([x.x for x in linked[top]] or [top.x]), low), high)
+        wanted = statistics.median([other.x for other in linked[top]] or [top.x])
+        top.x = min(max(wanted, low), high)
     edge = min(top.x - spot.width / 2 for spot, top in tops.items())
-    for spot, x in [(spot, top.x - edge) for spot, top in tops.items()]:
+    places = {spot: top.x - edge for spot, top in tops.items()}  # read before any top is moved
+    for spot, x in places.items():
         spot.x = x

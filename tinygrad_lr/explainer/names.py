@@ -27,7 +27,8 @@ def variables(frame: types.FrameType | None) -> Iterator[tuple[str, Any]]:
     """The variables of the caller and then of its callers, and last its globals."""
     frames = []
     while frame is not None:
-        frames += [frame] if is_users(frame) else []
+        if is_users(frame):
+            frames.append(frame)
         frame = frame.f_back
     for space in [f.f_locals for f in frames] + [f.f_globals for f in frames[:1]]:
         yield from list(space.items())
@@ -94,7 +95,7 @@ def _name_parameters(
     recorder: Recorder, values: set[Value], modules: list[tuple[str, Module]], ran: set[int]
 ) -> dict[int, str]:
     """Name what modules hold as `state_dict` would, and return a label for each module."""
-    models, inside = [], set()
+    models, inside = [], set()  # largest first, so that a part of a model is no model of its own
     for variable, model in sorted(modules, key=lambda pair: -len(list(pair[1].modules()))):
         held = {key: recorder.find(x) for key, x in model.state_dict(keep_vars=True).items()}
         used = {key: value for key, value in held.items() if value in values and value}
@@ -102,8 +103,10 @@ def _name_parameters(
             models.append((variable, model, used))
             inside |= {id(module) for module in model.modules()}
     labels: dict[int, str] = {}
+    with_parameters = sum(1 for _, _, used in models if used)
     for variable, model, used in models:
-        alone = used and sum(bool(others) for _, _, others in models) == 1
+        # A lone model's parameters need no prefix, unless they would start with a digit.
+        alone = used and with_parameters == 1
         prefix = "" if alone and not any(key[0].isdigit() for key in used) else f"{variable}."
         paths = dict(model.named_modules())
         for path, module in paths.items():
@@ -146,8 +149,13 @@ def _infer_scopes(recorder: Recorder, values: list[Value]) -> None:
 
 
 def _carried(scopes: list[Path]) -> list[Path]:
+    """The scopes, with each empty one replaced by the last that was not."""
+    carried = []
     last: Path = ()
-    return [last := scope or last for scope in scopes]
+    for scope in scopes:
+        last = scope or last
+        carried.append(last)
+    return carried
 
 
 def shared(first: tuple[Any, ...], second: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -158,12 +166,14 @@ def shared(first: tuple[Any, ...], second: tuple[Any, ...]) -> tuple[Any, ...]:
 
 def _make_unique(values: list[Value]) -> None:
     """Number the nameless v1, v2..., and the later holders of a reused name x#2, x#3..."""
-    taken, counts = {value.name for value in values}, collections.Counter[str]()
-    spare = (name for i in itertools.count(1) if (name := f"v{i}") not in taken)
-    values[-1].name = values[-1].name or "output"
-    counts[values[-1].name] = 1  # the output keeps its name as it is
-    values[-1].named = True
-    for value in values[:-1]:
-        value.named, name = bool(value.name), value.name or next(spare)
+    taken = {value.name for value in values}
+    spare = (f"v{i}" for i in itertools.count(1) if f"v{i}" not in taken)
+    *others, output = values
+    output.name = output.name or "output"
+    output.named = True
+    counts = collections.Counter([output.name])  # the output keeps its name as it is
+    for value in others:
+        value.named = bool(value.name)
+        name = value.name or next(spare)
         counts[name] += 1
         value.name = name if counts[name] == 1 else f"{name}#{counts[name]}"

@@ -14,13 +14,14 @@ from .account import NOT_KEPT, brief, number, rms
 from .diagnosis import diagnose
 from .drawing import MOST_BOXES, slope
 from .layout import Layout
-from .records import Share, Value
+from .records import Share, Step, Value
 
 if TYPE_CHECKING:
     from .story import Story
 
 DETAILED = 300  # a graph with more values gets smaller grids and heat maps
 MOST_ANSWERS = 60  # leaves that come with their `why`
+MOST_SHARES = 64  # of one step
 MOST_LAYERS = 400
 BINS = 24
 
@@ -31,10 +32,9 @@ def html(story: Story) -> str:
     parts = {
         name: (files / name).read_text("utf-8") for name in ("page.html", "page.css", "page.js")
     }
+    data = json.dumps(Gatherer(story).data(), separators=(",", ":"))
     # With no "<" in the data, nothing in a name or a source line can end its script element.
-    parts["data"] = json.dumps(Gatherer(story).data(), separators=(",", ":")).replace(
-        "<", "\\u003c"
-    )
+    parts["data"] = data.replace("<", "\\u003c")
     return re.sub(r"\{\{([\w.]+)\}\}", lambda slot: parts[slot[1]], parts["page.html"])
 
 
@@ -52,16 +52,13 @@ class Gatherer:
         """All that the page needs."""
         story, layout = self.story, Layout(list(self.ids))
         leaves = [x for x in self.ids if x.requires_grad and not x.op]
-        asked = leaves[:MOST_ANSWERS] + [story.output] * (story.output.grad is None)
+        asked = leaves[:MOST_ANSWERS]
+        if story.output.grad is None:
+            asked.append(story.output)
         answers = {x: diagnose(story, x, x.name) for x in asked}
         values = [self.value(value, layout) | {"why": answers.get(value)} for value in self.ids]
-        steps = [
-            {"value": self.ids[step.output], "shares": list(map(self.share, step.shares[:64]))}
-            | {"more": len(step.shares[64:])}
-            for step in story.steps
-            if step.output in self.ids
-        ]
-        notes = [NOT_KEPT] * any(value.array is None for value in self.ids)
+        steps = [self.step(step) for step in story.steps if step.output in self.ids]
+        notes = [NOT_KEPT] if any(value.array is None for value in self.ids) else []
         if story.values[MOST_BOXES:]:
             notes.append(
                 f"This is a summary: it draws the last {MOST_BOXES:,} of {len(story.values):,} "
@@ -108,6 +105,14 @@ class Gatherer:
             "trunk": [round(spot.x, 2) for spot in layout.trunks[value]],
         }
 
+    def step(self, step: Step) -> dict[str, Any]:
+        """One step of the backward pass."""
+        return {
+            "value": self.ids[step.output],
+            "shares": [self.share(share) for share in step.shares[:MOST_SHARES]],
+            "more": len(step.shares[MOST_SHARES:]),
+        }
+
     def share(self, share: Share) -> dict[str, Any]:
         """One rule of a step."""
         labels = share.labels
@@ -142,21 +147,21 @@ class Gatherer:
 def picture(array: Any, side: int) -> dict[str, Any]:
     """A small array's numbers; for a larger one, statistics, a histogram and a heat map."""
     facts = {"shape": array.shape, "brief": brief(array)}
-    if array.size <= 2 * side and max(array.shape, default=0) <= 16 or not array.size:
+    small = array.size <= 2 * side and max(array.shape, default=0) <= 16
+    if small or not array.size:
         return facts | {"cells": " ".join(map(number, array.ravel().tolist()))}
     table = array.reshape(-1, array.shape[-1]).astype(np.float64)
     finite = table[np.isfinite(table)]
     low, high = (finite.min(), finite.max()) if finite.size else (0.0, 0.0)
-    top = max(-low, high) or 1.0
+    top = max(-low, high) or 1.0  # dividing by it first keeps high - low from overflowing
     bins = (finite / top - low / top) * (BINS / (high / top - low / top or 1))
     counts = np.bincount(bins.astype(int).clip(max=BINS - 1), minlength=BINS)
     # Evenly spaced rows and columns, so that a dead unit still shows as an empty stripe.
     first = table[: array.shape[-2]] if array.ndim > 2 else table
     sample = first[:: math.ceil(len(first) / side), :: math.ceil(first.shape[1] / side)]
     levels = np.sign(sample) * np.ceil(np.abs(sample) / top * 12)
-    letters = np.where(
-        np.isfinite(sample), levels + ord("m"), ord("!")
-    )  # "a" to "y", with "m" at 0
+    # A letter for each cell: "a" to "y", with "m" at 0, and "!" for NaN or infinity.
+    letters = np.where(np.isfinite(sample), levels + ord("m"), ord("!"))
     return facts | {
         "stats": [f"{x:.2g}" for x in (low, high, rms(finite))],
         "constant": number(low) if low == high and finite.size == table.size else None,

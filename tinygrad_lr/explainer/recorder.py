@@ -30,7 +30,7 @@ class Recorder:
         self.tracked: dict[int, Value] = {}  # by the time of the node, so as not to hold the graph
         self.untracked: dict[int, tuple[weakref.ref[Tensor], Value]] = {}
         self.saved: dict[int, tuple[Array, Value]] = {}  # constants that only the graph knows
-        self.copies: dict[tuple[int, int], tuple[Array, Any]] = {}
+        self.copies: dict[tuple[int, int], tuple[Array, Any]] = {}  # by id and time of last write
         self.sites: dict[Value, Site] = {}
         self.lines: dict[Site, Line] = {}
 
@@ -97,9 +97,10 @@ class Recorder:
         return nodes
 
     def _read_node(self, node: Node, op: Op, value: Value) -> None:
+        """Rebuild an op's inputs from its edges and what its rules saved."""
         edges = node.edges or []
         known: dict[int, Any] = {rule.position: self.of_node(parent) for parent, rule, _ in edges}
-        known[-1] = value
+        known[-1] = value  # a rule finds the op's output at place -1
         for _, rule, saved in edges:
             for place, item in zip(rule.places, saved):
                 if not isinstance(place, int):
@@ -112,8 +113,9 @@ class Recorder:
                 elif place in op.rules:
                     known[place] = item
         required = [i for i in op.rules if op.defaults[i] is inspect.Parameter.empty]
-        value.inputs = dict.fromkeys(required, ...) | known  # the graph keeps no more than it needs
-        value.inputs = {i: x for i, x in value.inputs.items() if i >= 0 and x is not None}
+        # The graph keeps no more than it needs, so `...` stands for an input that is gone.
+        inputs = dict.fromkeys(required, ...) | known
+        value.inputs = {i: x for i, x in inputs.items() if i >= 0 and x is not None}
         for parent, _, _ in edges:
             if parent.keeper and (tensor := parent.keeper()) is not None:
                 self.add_array(tensor, node.time)
@@ -147,8 +149,9 @@ class ForwardWatcher(Watcher):
             if isinstance(x, (Tensor, str))
             or (x is not None and (i in op.rules or op.name in INFIX))
         }
-        for parent, rule, _ in result._node.edges or () if result._node else ():
-            inputs[rule.position] = self.recorder.of_node(parent)
+        if result._node is not None:
+            for parent, rule, _ in result._node.edges or ():
+                inputs[rule.position] = self.recorder.of_node(parent)
         value = self._add(op.name, inputs, result)
         if not value.requires_grad and any(x.requires_grad for x in value.parents):
             value.cut = "integer" if mode.recording else "no_grad"
@@ -211,7 +214,8 @@ class BackwardWatcher(Watcher):
     def backward(self, node: Node, edge: Edge, grad: Array, raw: Array, share: Array) -> None:
         if node not in self.nodes or node.op is None:
             return  # a pass within this one, such as that of a checkpoint
-        (parent, rule, saved), copy = edge, self.recorder.copy
+        parent, rule, saved = edge
+        copy = self.recorder.copy
         output, input = self.recorder.of_node(node), self.recorder.of_node(parent)
         if not self.steps or self.steps[-1].output is not output:
             self.steps.append(Step(len(self.steps) + 1, node.op, output, copy(grad)))
@@ -219,6 +223,8 @@ class BackwardWatcher(Watcher):
         self.totals[parent] = total = share if before is None else before + share
         axes = () if raw.shape == parent.shape else errors.broadcast_axes(raw.shape, node, edge)
         needs = {name: copy(item) for name, item in zip(rule.needs, saved)}
-        arrays = copy([share, before, total])
-        step.shares.append(Share(step, input, rule, needs, copy(raw), axes, *arrays))
-        input.uses.append(step.shares[-1])
+        sent = Share(
+            step, input, rule, needs, copy(raw), axes, copy(share), copy(before), copy(total)
+        )
+        step.shares.append(sent)
+        input.uses.append(sent)

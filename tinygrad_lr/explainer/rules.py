@@ -37,12 +37,14 @@ def term(value: Any) -> str:
         return f"({value:.4g})" if value < 0 else f"{value + 0:.4g}"
     if isinstance(value, int) and value < 0:
         return f"({value})"
-    plain = isinstance(value, (int, str, tuple, type(None))) and len(repr(value)) <= 40
-    return repr(value) if plain else "const" if value is ... else "..."
+    if isinstance(value, (int, str, tuple, type(None))) and len(repr(value)) <= 40:
+        return repr(value)
+    return "const" if value is ... else "..."
 
 
 def fill(formula: str, terms: dict[str, str]) -> str:
     """The formula with `terms` in place of its variables."""
+    # A name, perhaps with ".shape", that is no attribute, called function or keyword argument.
     variable = r"(?<![\w.])[^\W\d]\w*(\.shape)?\b(?!\(|=[^=])"
     return re.sub(variable, lambda name: terms.get(name[0], name[0]), formula)
 
@@ -93,8 +95,10 @@ def _parse(function: Body) -> tuple[list[ast.stmt], list[tuple[str, Any]]]:
 
 @functools.lru_cache(1024)
 def _formula(function: Body, outcomes: tuple[tuple[str, bool], ...]) -> str | None:
+    """Walk the statements as far as the `return`. None if they are more than a formula can say."""
+    doc = (function.__doc__ or "").strip()
     with contextlib.suppress(SyntaxError):  # a docstring that is a formula speaks for the code
-        if function.__code__.co_varnames[0] in (doc := (function.__doc__ or "").strip()):
+        if function.__code__.co_varnames[0] in doc:
             return ast.unparse(ast.parse(doc, mode="eval"))
     inliner = Inliner(dict(outcomes), HELPERS if is_ours[function.__code__.co_filename] else {})
     todo = copy.deepcopy(_parse(function)[0])

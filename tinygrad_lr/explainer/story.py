@@ -27,17 +27,19 @@ def explain(subject: Tensor | Callable[..., Tensor], /, *args: Any, **kwargs: An
 def tell(subject: Any, args: Any, kwargs: dict[str, Any], names: dict[str, Tensor]) -> "Story":
     """`explain`, with `names` to use before those of the caller's variables."""
     recorder, here = Recorder(), sys._getframe()
-    watcher, output = ForwardWatcher(recorder, here), subject
+    watcher = ForwardWatcher(recorder, here)
     roots = [*names.items(), *variables(here)]
     if callable(subject):
         with watcher, enable_grad():
             output = subject(*args, **kwargs)
         watcher.read_names(watcher.frames)
-        for frame in [frame for frame in watcher.frames if is_users(frame)][:1]:
-            roots += [*frame.f_locals.items(), *frame.f_globals.items()]
+        if outermost := next(filter(is_users, watcher.frames), None):
+            roots += [*outermost.f_locals.items(), *outermost.f_globals.items()]
         watcher.frames = []
     elif args or kwargs:
         raise TypeError(f"explain takes arguments only after a function: use {SECOND_FORM}")
+    else:
+        output = subject
     _check(output)
     nodes = recorder.read_graph(output)
     values = _history(recorder.of_tensor(output))

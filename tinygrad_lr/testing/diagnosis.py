@@ -9,7 +9,7 @@ from ..backend import Array
 from ..core.errors import describe_site
 from ..core.op import Op, Rule
 from ..core.tensor import Tensor
-from .differences import Comparison, Trial, signed
+from .differences import Comparison, Trial, claimed_slope, signed
 
 
 def describe_rule(op: Op, rule: Rule) -> str:
@@ -21,9 +21,10 @@ def describe_rule(op: Op, rule: Rule) -> str:
 
 def diagnose(trial: Trial, x: Tensor, found: Comparison) -> str:
     """The worst element of a failed comparison, and the likely mistake."""
-    wrong = found.wrong if found.wrong.any() else found.excess > 0
+    wrong = found.wrong if found.wrong.any() else found.disagrees
     worst = np.unravel_index(np.argmax(np.where(wrong, found.excess, -1)), wrong.shape)
-    index, bad = tuple(map(int, worst[1:])), (found.excess > 0).any(axis=0)
+    index = tuple(map(int, worst[1:]))  # the first axis is the incoming gradient
+    bad = found.disagrees.any(axis=0)
     return (
         f"worst element: {list(index) or 'the only one'}, at the value {trial.point[x][index]:.6g}"
         f" ({bad.sum()} of {bad.size} disagree)\n"
@@ -76,7 +77,7 @@ def _factor(trial: Trial, x: Tensor, found: Comparison) -> float | None:
     step = trial.tolerance.eps * direction
     after, before = (trial.values(moves | {x: moves[x] + side * step}) for side in (1, -1))
     nearby = trial.incoming @ np.nan_to_num(after - before) / (2 * trial.tolerance.eps)
-    claimed = (trial.backward(moves)[x] * direction).reshape(2, -1).sum(axis=1)
+    claimed = claimed_slope(trial.backward(moves)[x], direction)
     holds = _same(found.backward, factor * found.measured) and _same(claimed, factor * nearby)
     return float(factor) if holds else None
 

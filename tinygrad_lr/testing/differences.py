@@ -23,6 +23,11 @@ class Tolerance(NamedTuple):
     rtol: float = 1e-5
 
 
+def is_float(x: Any) -> bool:
+    """Whether `x` is a floating tensor."""
+    return isinstance(x, Tensor) and x.dtype.kind == "f"
+
+
 def widened(x: Any) -> Any:
     """A floating tensor or dtype as float64. Anything else stays as it is."""
     if isinstance(x, Tensor):
@@ -46,6 +51,11 @@ def signed(rng: np.random.Generator, shape: Any) -> Array:
     return np.asarray(rng.uniform(0.5, 1.5, shape) * rng.choice([-1, 1], shape))
 
 
+def claimed_slope(gradients: Array, direction: Array) -> Array:
+    """The slope along `direction` according to each of two gradients: <gradient, direction>."""
+    return (gradients * direction).reshape(2, -1).sum(axis=1)
+
+
 class Comparison(NamedTuple):
     """A gradient beside the slopes on each side. The first axis is the incoming gradient."""
 
@@ -67,6 +77,11 @@ class Comparison(NamedTuple):
         return np.nan_to_num(abs(self.backward - self.measured) - allowed, nan=np.inf)
 
     @property
+    def disagrees(self) -> Array:
+        """The elements that are beyond the tolerance, for whatever reason."""
+        return self.excess > 0
+
+    @property
     def wrong(self) -> Array:
         """The elements whose error neither a kink nor rounding can explain."""
         return ~(self.excess <= abs(self.right - self.left) + self.rounding)
@@ -80,7 +95,8 @@ class Trial:
         self.tensors = {i: x for i, x in enumerate(leaves(args)) if isinstance(x, Tensor)}
         self.point = {x: to_host(x).astype(widened(x.dtype)) for x in self.tensors.values()}
         self.variables = dict.fromkeys(x for x in self.point if x.requires_grad)
-        self.rng, self.draws = np.random.default_rng(0), default_generator.get_state()
+        self.rng = np.random.default_rng(0)
+        self.draws = default_generator.get_state()
         self.center = self.values({})
         # Two incoming gradients of opposite signs. Ones would pass a rule that ignores them.
         first = signed(self.rng, self.center.shape)
@@ -96,7 +112,7 @@ class Trial:
         default_generator.set_state(self.draws)  # so dropout drops the same elements each time
         with enable_grad(), InFloat64():
             results = leaves(self.f(*self.args))
-        outputs = [y for y in results if isinstance(y, Tensor) and y.dtype.kind == "f"]
+        outputs = [y for y in results if is_float(y)]
         if not outputs:
             raise TypeError(f"the function must return a floating tensor, but gave {results}")
         return outputs
@@ -107,18 +123,18 @@ class Trial:
 
     def backward(self, moves: dict[Tensor, Array]) -> dict[Tensor, Array]:
         """What backward gives each variable, for both incoming gradients."""
-        outputs, start, pairs = self.run(moves), 0, []
-        for y in outputs:
-            part, start = self.incoming[:, start : start + y.numel()], start + y.numel()
+        tracked, parts, start = [], [], 0
+        for y in self.run(moves):
             if y.requires_grad:
-                pairs.append((y, part.reshape(2, *y.shape)))
+                tracked.append(y)
+                parts.append(self.incoming[:, start : start + y.numel()].reshape(2, *y.shape))
+            start += y.numel()
         found = []
         for row in range(2):
-            seeds = [wrap(transfer(both[row], y.device)) for y, both in pairs]
-            tracked = [y for y, _ in pairs]
+            seeds = [wrap(transfer(part[row], y.device)) for y, part in zip(tracked, parts)]
             with InFloat64():
                 grads = autograd.grad(
-                    tracked, [*self.variables], seeds, True, materialize_grads=True
+                    tracked, [*self.variables], seeds, retain_graph=True, materialize_grads=True
                 )
             found.append([to_host(grad) for grad in grads])
         return {x: np.stack(both) for x, *both in zip(self.variables, *found)}
@@ -135,7 +151,8 @@ class Trial:
 
     def compare(self, x: Tensor) -> Comparison:
         """Move each element of `x` in turn."""
-        slopes, unit = np.zeros((2, 2, *x.shape)), np.zeros(x.shape)
+        slopes = np.zeros((2, 2, *x.shape))  # by side, then by incoming gradient
+        unit = np.zeros(x.shape)
         # x + eps is rounded, so use the step that is really taken.
         point, eps = abs(self.point[x]), self.tolerance.eps
         steps = np.nan_to_num(np.maximum(point + eps - point, np.spacing(point)) / eps, nan=1)
@@ -151,6 +168,6 @@ class Trial:
     def suspect(self, x: Tensor) -> bool:
         """Whether `compare` could find anything: two runs that move all of `x` at once."""
         direction = signed(self.rng, x.shape)
-        claimed = (self.gradients[x] * direction).reshape(2, -1).sum(axis=1)
+        claimed = claimed_slope(self.gradients[x], direction)
         measured = self.incoming @ self.along(x, direction)
-        return not np.allclose(claimed, measured, 1e-7, min(self.tolerance.atol, 1e-7))
+        return not np.allclose(claimed, measured, rtol=1e-7, atol=min(self.tolerance.atol, 1e-7))

@@ -14,7 +14,7 @@ from ..core.op import Op, Rule, registry
 from ..core.tensor import Tensor, wrap
 from ..func.trees import leaves
 from .diagnosis import describe_rule, diagnose
-from .differences import NARROW, Tolerance, Trial
+from .differences import NARROW, Tolerance, Trial, is_float
 
 
 class GradcheckError(AssertionError, RuntimeError):
@@ -40,7 +40,7 @@ def gradcheck(
     """
     args = (inputs,) if isinstance(inputs, Tensor) else tuple(inputs)
     tensors = [x for x in leaves(args) if isinstance(x, Tensor)]
-    floats = [x for x in tensors if x.dtype.kind == "f"]
+    floats = [x for x in tensors if is_float(x)]
     if not floats or not eps > 0:
         raise ValueError("gradcheck needs a floating tensor among its inputs, and an eps above 0")
     before = {x: (x._array, x._node, x._grad, x._alias) for x in tensors}
@@ -59,7 +59,10 @@ def gradcheck(
 
 def _check(trial: Trial, raise_exception: bool) -> bool:
     for position, x in trial.tensors.items():
-        if x.requires_grad and ((found := trial.compare(x)).excess > 0).any():
+        if not x.requires_grad:
+            continue
+        found = trial.compare(x)
+        if found.disagrees.any():
             if not raise_exception:
                 return False
             with Witness() as witness:
@@ -104,12 +107,16 @@ class Witness(Watcher):
     def blame(self, tolerance: Tolerance) -> str | None:
         """A report on the first rule that is wrong alone, or failing that, one at a kink."""
         report = None
+        # The user's own ops come first, as the likelier to be wrong.
         for node, rule in sorted(self.rules, key=lambda pair: self.calls[pair[0]][0].built_in):
             op, given = self.calls[node]
             args = [_snapshot(arg) for arg in given]
             x = args[rule.position].requires_grad_()
             trial = Trial(op, args, tolerance)
-            if not trial.suspect(x) or not ((found := trial.compare(x)).excess > 0).any():
+            if not trial.suspect(x):
+                continue
+            found = trial.compare(x)
+            if not found.disagrees.any():
                 continue
             if report is None or found.wrong.any():
                 report = (

@@ -14,10 +14,10 @@ from ..core.op import Op, Rule
 from ..core.tensor import Tensor, wrap
 from ..func.trees import leaves, tree_map
 from .diagnosis import describe_rule, diagnose
-from .differences import Tolerance, Trial, signed
+from .differences import Tolerance, Trial, is_float, signed
 from .gradients import GradcheckError
 from .samplers import VIEWS
-from .sampling import has_rule
+from .sampling import has_rule, parameter_at
 
 Change = Callable[[Array], Array]
 
@@ -28,22 +28,26 @@ class Case:
     def __init__(self, op: Op, args: Any, tolerance: Tolerance, note: Callable[[str], None]):
         self.op, self.args, self.tolerance, self.note = op, args, tolerance, note
         self.args = self.changed(lambda x: x.astype(np.float64))
-        self.names = op.parameters + op.parameters[-1:] * len(args)
-        self.floats = [i for i, x in enumerate(args) if _is_float(x)]
+        self.names = [parameter_at(op, i) for i in range(len(args))]
+        self.floats = [i for i, x in enumerate(args) if is_float(x)]
         self.variables = [i for i in self.floats if has_rule(op, i)]
-        self.rng, self.first_order_only, self.steepest = np.random.default_rng(0), False, 0.0
+        self.rng = np.random.default_rng(0)
+        self.first_order_only = False
+        self.steepest = 0.0  # the largest element of any gradient
 
     def changed(self, floats: Change = backend.copy, others: Change = backend.copy) -> list[Any]:
         """The arguments, with a new array in each tensor."""
         return [
-            wrap((floats if _is_float(x) else others)(x._array)) if isinstance(x, Tensor) else x
+            wrap((floats if is_float(x) else others)(x._array)) if isinstance(x, Tensor) else x
             for x in self.args
         ]
 
     def noise(self, like: Tensor) -> Tensor:
+        """A random tensor with the shape and device of `like`."""
         return wrap(backend.transfer(signed(self.rng, like.shape), like.device))
 
     def rule(self, position: int) -> Rule:
+        """The rule for the argument at `position`."""
         return self.op.rules.get(position) or self.op.other_rule(position)
 
     def results(self, grad: Tensor, *args: Any) -> list[Tensor]:
@@ -59,18 +63,17 @@ class Case:
         names = ["the output", *(f"the gradient of {self.names[i]!r}" for i in self.variables)]
         for name, a, b in zip(names, map(to_host, actual), map(to_host, expected)):
             atol = rtol * (1 + np.max(abs(b), initial=0, where=np.isfinite(b)))
-            if a.shape != b.shape or not np.allclose(a, b, 0, atol, equal_nan=True):
+            if a.shape != b.shape or not np.allclose(a, b, rtol=0, atol=atol, equal_nan=True):
                 raise GradcheckError(f"{name} is\n{a}\nbut should be\n{b}")
 
     def bodies(self, args: list[Any], grad: Tensor) -> list[tuple[str, Any, list[Any]]]:
         """The forward and each rule: a name, a function, and NumPy copies of its arguments."""
         known = (*args, self.op(*args))
-        found = [("the forward", self.op.forward, args)] + [
-            (describe_rule(self.op, rule), rule.function, [grad, *rule.pick(known)])
-            for rule in map(self.rule, self.variables)
-        ]
-        return [(name, body, _on_arrays(lambda x: np.array(to_host(x)), given))
-                for name, body, given in found]  # fmt: skip
+        found = [("the forward", self.op.forward, _host_copies(args))]
+        for rule in map(self.rule, self.variables):
+            given = _host_copies([grad, *rule.pick(known)])
+            found.append((describe_rule(self.op, rule), rule.function, given))
+        return found
 
     def differentiate(self, f: Any, args: list[Any], causes: dict[int, str]) -> Trial:
         """Test the gradient of `f` by some arguments. A kink that we land on is no fault."""
@@ -92,7 +95,7 @@ class Case:
             raise GradcheckError("the output is not finite: if that is right, pass a domain=")
         self.grad = self.noise(self.out)
         bare = [self.names[i] for i in self.floats if i not in self.variables]
-        if not _is_float(self.out):
+        if not is_float(self.out):
             self.variables = []
         elif not self.op.rules:
             raise GradcheckError(f"it has no rule: declare one with @{self.op.name}.derivative")
@@ -141,9 +144,13 @@ class Case:
             return False
         names = {i: self.names[i] for i in self.variables} | {len(self.args): "grad"}
         causes = {i: f"the slope of the gradient by {name!r}" for i, name in names.items()}
-        args = [*self.changed(), self.grad.clone()]
+
+        def gradients(*args_and_grad: Any) -> list[Tensor]:
+            *args, grad = args_and_grad
+            return self.results(grad, *args)[1:]
+
         try:
-            trial = self.differentiate(lambda *a: self.results(a[-1], *a[:-1])[1:], args, causes)
+            trial = self.differentiate(gradients, [*self.changed(), self.grad.clone()], causes)
         except NotImplementedError as error:
             if "first derivatives only" not in str(error):
                 raise
@@ -169,7 +176,8 @@ class Case:
         tensors = [i for i, x in enumerate(self.args) if isinstance(x, Tensor)]
         # The shapes choose, so that the same input always fails in the same way.
         turn = (self.out.numel() + self.out.ndim) % (2 * len(tensors))
-        batched = [0, *(i + 1 for i in tensors[turn : turn + 1] or tensors)]
+        chosen = [tensors[turn]] if turn < len(tensors) else tensors
+        batched = [0, *(i + 1 for i in chosen)]  # `results` takes grad before the arguments
         first = [self.grad, *self.args]
         second = [-self.grad, *self.changed(lambda x: x * 0.99, lambda x: np.flip(x).copy())]
         of_batched = _of_some(self.results, first, batched)
@@ -201,7 +209,7 @@ class Case:
                     self.note(f"{name} turns float32 into float64, which is slow. {cure}")
         if self.op.integers and self.variables:
             whole = self.changed(lambda x: np.ceil(abs(x)))
-            integers = [x.long() if _is_float(x) else x for x in whole]
+            integers = [x.long() if is_float(x) else x for x in whole]
             self.expect([self.op(*integers)], [self.op(*whole)], 1e-6)
 
     def devices(self) -> bool:
@@ -259,19 +267,24 @@ class Probe(ArrayLike):
 
 def _of_some(f: Callable[..., Any], args: Any, positions: list[int]) -> Callable[..., Any]:
     """`f` as a function of the arguments at `positions`, with the others fixed."""
-    return lambda *chosen: f(*(dict(enumerate(args)) | dict(zip(positions, chosen))).values())
+
+    def of_chosen(*chosen: Any) -> Any:
+        given = dict(zip(positions, chosen))
+        return f(*[given.get(i, fixed) for i, fixed in enumerate(args)])
+
+    return of_chosen
 
 
 def _on_arrays(change: Change, tree: Any) -> Any:
     return tree_map(lambda x: change(x) if _is_array(x) else x, tree)
 
 
+def _host_copies(tree: Any) -> Any:
+    return _on_arrays(lambda x: np.array(to_host(x)), tree)
+
+
 def _overlap(a: Tensor, b: Tensor) -> bool:
     return owner(a._array) == owner(b._array) and not isinstance(a._array, np.generic)
-
-
-def _is_float(x: Any) -> bool:
-    return isinstance(x, Tensor) and x.dtype.kind == "f"
 
 
 def _is_array(x: Any) -> bool:

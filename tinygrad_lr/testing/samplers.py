@@ -34,7 +34,8 @@ def _along(d: Draw) -> tuple[Tensor, int]:
 
 
 def _position(d: Draw) -> Args:
-    (x, axis), name = _along(d), d.pick("argmax", "argmin", "argsort")
+    x, axis = _along(d)
+    name = d.pick("argmax", "argmin", "argsort")
     return x, name, axis, name != "argsort" and d.pick(False, True)
 
 
@@ -101,7 +102,8 @@ def _expand(d: Draw) -> Args:
 
 
 def _cat(d: Draw) -> Args:
-    (x, axis), lengths = _along(d), d.shape(1)
+    x, axis = _along(d)
+    lengths = d.shape(1)
     parts = [d.floats((*x.shape[:axis], n, *x.shape[axis + 1 :])) for n in lengths]
     return axis, (0, *itertools.accumulate(lengths)), *parts
 
@@ -119,7 +121,8 @@ def _geometry(d: Draw, rank: int) -> tuple[Shape, ...]:
 
 
 def _windows(d: Draw) -> Args:
-    (lengths, *window), before = _geometry(d, d.integer(1, 2)), d.shape(0, 1)
+    lengths, *window = _geometry(d, d.integer(1, 2))
+    before = d.shape(0, 1)
     return d.floats(before + lengths + d.shape(0, 1)), len(before), *window
 
 

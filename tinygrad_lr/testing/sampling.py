@@ -51,7 +51,8 @@ class Draw:
 
     def broadcasting_to(self, shape: Shape) -> Shape:
         """`shape`, perhaps with leading axes dropped and others cut to 1."""
-        return tuple(self.pick(n, n, 1) for n in shape[self.pick(0, *range(len(shape) + 1)) :])
+        dropped = self.pick(0, *range(len(shape) + 1))  # a choice listed twice is twice as likely
+        return tuple(self.pick(n, n, 1) for n in shape[dropped:])
 
     def floats(self, shape: Shape, low: float = DOMAIN[0], high: float = DOMAIN[1]) -> Tensor:
         """A float64 tensor."""
@@ -64,7 +65,8 @@ class Draw:
     def shapes(self, signature: str | None, count: int) -> list[Shape]:
         """Shapes that fit a signature such as "(...,n,k),(k,3)", or else that just broadcast."""
         groups = re.findall(r"\((.*?)\)", signature.partition("->")[0]) if signature else []
-        batch, shapes = self.shape(0, 2 if signature else 3), []
+        batch = self.shape(0, 2 if signature else 3)
+        shapes = []
         sizes: dict[str, Shape] = {}
         for group in groups + ["..."] * (count - len(groups)):
             names = re.findall(r"\.\.\.|\w+", group)
@@ -94,10 +96,11 @@ def arguments(op: Op, /, **hints: Any) -> Any:
 
     if not isinstance(op, Op):
         raise TypeError(f"expected an op made with @tl.op, not {op!r}: try gradcheck for that")
-    st, sampler = strategies(), SAMPLERS.get(op.name) if op.built_in and not hints else None
+    st = strategies()
+    sampler = SAMPLERS.get(op.name) if op.built_in and not hints else None
     domain = hints.get("domain", op.hints.get("domain"))
-    unknown = {*hints, *(domain if isinstance(domain, dict) else ())} - {*op.parameters}
-    if unknown := unknown - {"domain", "shapes", "args"}:
+    named = {*hints, *domain} if isinstance(domain, dict) else {*hints}
+    if unknown := named - {*op.parameters, "domain", "shapes", "args"}:
         raise TypeError(f"{op.name} has no parameter {min(unknown)!r}, only {op.parameters}")
     hints = op.hints | hints
     if "args" in hints:
@@ -109,6 +112,11 @@ def arguments(op: Op, /, **hints: Any) -> Any:
 def has_rule(op: Op, position: int) -> bool:
     """Whether the op can differentiate the argument at `position`."""
     return min(position, len(op.parameters) - 1) in op.rules
+
+
+def parameter_at(op: Op, position: int) -> str:
+    """The name of the argument at `position`. Those of a `*parameter` all have its name."""
+    return op.parameters[min(position, len(op.parameters) - 1)]
 
 
 def from_hints(draw: Draw, op: Op, hints: dict[str, Any]) -> tuple[Any, ...]:

@@ -12,7 +12,7 @@ from ..core.op import Op
 from .differences import Tolerance
 from .gradients import GradcheckError
 from .properties import PROPERTIES, Case
-from .sampling import arguments
+from .sampling import arguments, parameter_at
 
 
 @dataclasses.dataclass
@@ -45,11 +45,12 @@ def check_op(
     forward that is itself approximate. Code outside the NumPy subset passes with a note in the
     report, unless `strict` is on, as it always is for a built-in op.
     """
-    strategy, step = arguments(op, **hints), tolerance / 10
-    search = Search(op, strict or op.built_in, Tolerance(step, step, tolerance))
+    strategy = arguments(op, **hints)
+    step = tolerance / 10
+    search = Search(op, strict or op.built_in, Tolerance(eps=step, atol=step, rtol=tolerance))
     search.run(strategy, examples, seed)
     if 1e-14 < search.steepest < 1e-3:  # any rule would pass: look again, on the op's own scale
-        search.tolerance = Tolerance(step, step * search.steepest, tolerance)
+        search.tolerance = Tolerance(eps=step, atol=step * search.steepest, rtol=tolerance)
         search.run(strategy, examples, seed + 1)
     return search.report
 
@@ -59,14 +60,17 @@ class Search:
 
     def __init__(self, op: Op, strict: bool, tolerance: Tolerance) -> None:
         self.op, self.strict, self.tolerance = op, strict, tolerance
-        self.report, self.steepest = Report(op), 0.0
+        self.report = Report(op)
+        self.steepest = 0.0  # the largest element of any gradient so far
 
     def note(self, limit: str) -> None:
+        """Put a limit of the op in the report, or fail on it if strict."""
         if self.strict:
             raise GradcheckError(limit)
         self.report.notes[limit] = None
 
     def fails(self, args: tuple[Any, ...]) -> bool:
+        """Whether the op breaks a promise on `args`. If so, `failure` says which and how."""
         case = Case(self.op, args, self.tolerance, self.note)
         for name, check in PROPERTIES.items():
             try:
@@ -81,6 +85,7 @@ class Search:
         return False
 
     def run(self, strategy: Any, examples: int, seed: int) -> None:
+        """Raise if any of `examples` inputs fails, with the smallest such input."""
         from hypothesis import Phase, errors, find, settings
 
         phases = [Phase.generate, Phase.shrink]
@@ -93,8 +98,8 @@ class Search:
         ours = isinstance(error, GradcheckError)
         why = str(error) if ours else f"{type(error).__name__}: {error}"
         lines = [f"{self.op.name} fails on {name}", why, *getattr(error, "__notes__", [])]
-        names = self.op.parameters + self.op.parameters[-1:] * len(smallest)
-        lines += ["smallest failing input:", *(f"  {n} = {x!r}" for n, x in zip(names, smallest))]
+        lines.append("smallest failing input:")
+        lines += [f"  {parameter_at(self.op, i)} = {x!r}" for i, x in enumerate(smallest)]
         # The engine names the line that called the op, which here is not the user's.
         message = re.sub(r" at .*hypothesis.core\.py:\d+ \(`.*?`\)", "", "\n".join(lines))
         raise GradcheckError(message) from (None if ours else error)

@@ -14,7 +14,7 @@ NUMBER = {
         rf"[$€£¥₩]?[-+]?(([1-9]\d{{0,2}}([{other} ']\d{{3}})+|\d+)([{mark}]\d*)?|[{mark}]\d+)"
         r"([eE][-+]?\d+)? ?[%$€£¥₩]?"
     )
-    for mark, other in (".,", ",.")
+    for mark, other in [(".", ","), (",", ".")]
 }
 QUANTITY = re.compile(r"[-+<>~]?\d[\d.,]* ?[^\d\s]{1,8}")  # 39.1 mm
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"

@@ -15,6 +15,8 @@ from .reading import Table
 
 Recipe = dict[str, Any]
 MOST_CATEGORIES, MOST_CLASSES = 50, 1000
+ID_NAME = re.compile(r"(^|[\W_])(?i:id)$|[a-z]I[dD]$")  # user_id and userId, but not "paid"
+DATE_NAME = re.compile(r"(?i:(^|[\W_])date)\b|Date\b")  # start_date and startDate, not "update"
 
 
 def mean_and_scale(values: Array) -> Recipe:
@@ -59,21 +61,29 @@ def learn_input(table: Table, name: str, rows: Array, keep: bool, categorical: b
     """The recipe for an input column, learned on `rows`. With `keep` it is no id or free text."""
     kind = "words" if categorical else kind_of(table, name)
     keep = keep or categorical
-    if not keep and re.search(r"(^|[\W_])(?i:id)$|[a-z]I[dD]$", name):
+    if not keep and ID_NAME.search(name):
         return {"unused": "an id"}
     if kind == "numbers":
-        fix = "correct or empty such cells, or name the column in --drop or --categorical"
-        values = table.numbers(name, fix)
-        known = values[rows][~np.isnan(values[rows])]
-        if known.size == 0 or known.min() == known.max():
-            return {"unused": "constant" if known.size else "empty"}
-        if not keep and re.search(r"(?i:(^|[\W_])date)\b|Date\b", name) and known.min() > 20_000:
-            return {"unused": "dates or times"}  # a spreadsheet's day numbers, or 20240131
-        if not keep and _numbers_the_rows(name, values) and len(table.names) > 2:
-            return {"unused": "an id"}
-        return mean_and_scale(known) | {"missing": int(np.isnan(values).sum())}
+        return _learn_numbers(table, name, rows, keep)
     if kind == "dates" and not keep:
         return {"unused": "dates or times"}
+    return _learn_categories(table, name, rows, keep)
+
+
+def _learn_numbers(table: Table, name: str, rows: Array, keep: bool) -> Recipe:
+    fix = "correct or empty such cells, or name the column in --drop or --categorical"
+    values = table.numbers(name, fix)
+    known = values[rows][~np.isnan(values[rows])]
+    if known.size == 0 or known.min() == known.max():
+        return {"unused": "constant" if known.size else "empty"}
+    if not keep and DATE_NAME.search(name) and known.min() > 20_000:
+        return {"unused": "dates or times"}  # a spreadsheet's day numbers, or 20240131
+    if not keep and _numbers_the_rows(name, values) and len(table.names) > 2:
+        return {"unused": "an id"}
+    return mean_and_scale(known) | {"missing": int(np.isnan(values).sum())}
+
+
+def _learn_categories(table: Table, name: str, rows: Array, keep: bool) -> Recipe:
     if not keep and table.frame[name].nunique() > max(10_000, len(table.frame) / 2):
         return {"unused": "ids or free text"}  # plain enough without reading each cell
     labels, codes = table.labels(name)
@@ -104,7 +114,7 @@ def _is_free_text(counts: dict[str, int]) -> bool:
 
 def encode(table: Table, recipes: list[Recipe]) -> Array:
     """The inputs, of shape (rows, features). A category that training never saw is all zeros."""
-    widths = [len(recipe.get("categories", [None])) for recipe in recipes]
+    widths = [len(recipe["categories"]) if "categories" in recipe else 1 for recipe in recipes]
     inputs = np.zeros((len(table.frame), sum(widths)), np.float32)
     for recipe, start in zip(recipes, np.cumsum([0, *widths])):
         name = recipe["name"]
@@ -133,28 +143,39 @@ def read_target(table: Table, names: list[str], task: str | None) -> tuple[Array
         if task == "regression":
             return values, []
         if len(names) > 1:
-            odd = ~np.isin(known, (0, 1)).all(axis=1) | (known.sum(axis=1) != 1)
-            if not odd.any():
-                return values @ np.arange(len(names))[:, None], names
-            if task or odd.mean() < 0.5:
-                raise ValueError(
-                    f"one-hot targets need exactly one 1 in each row, but {odd.sum()} rows differ, "
-                    f"such as {known[odd][0].tolist()}: correct them or pass --task regression"
-                )
+            if _is_one_hot(known, required=bool(task)):
+                return values @ np.arange(len(names))[:, None], names  # the place of each row's 1
             return values, []
-        levels = np.unique(known).tolist()
-        if len(levels) > 2 and not (levels[0] in (0, 1) and _counts_up(levels)):
+        if not _are_class_numbers(np.unique(known)):
             return values, []
-    labels, codes = table.labels(names[0])
+    return _read_classes(table, names[0])
+
+
+def _is_one_hot(rows: Array, required: bool) -> bool:
+    """Whether each row is zeros and one 1. If most are, or all must be, any other is an error."""
+    odd = ~np.isin(rows, (0, 1)).all(axis=1) | (rows.sum(axis=1) != 1)
+    if odd.any() and (required or odd.mean() < 0.5):
+        raise ValueError(
+            f"one-hot targets need exactly one 1 in each row, but {odd.sum()} rows differ, "
+            f"such as {rows[odd][0].tolist()}: correct them or pass --task regression"
+        )
+    return not odd.any()
+
+
+def _are_class_numbers(levels: Array) -> bool:
+    """Whether a target has just two different values, or up to ten that count from 0 or 1."""
+    if len(levels) <= 2:
+        return True
+    return len(levels) <= 10 and levels[0] in (0, 1) and bool((np.diff(levels) == 1).all())
+
+
+def _read_classes(table: Table, name: str) -> tuple[Array, list[str]]:
+    labels, codes = table.labels(name)
     classes = sorted(filter(None, labels), key=cells.category)
     if len(classes) > min(MOST_CLASSES, max(2, len(codes) / 2)):
         raise ValueError(
-            f"the target {names[0]!r} has {len(classes)} different values in {len(codes)} rows, "
+            f"the target {name!r} has {len(classes)} different values in {len(codes)} rows, "
             "too many for classes: choose another --target, or --task regression for numbers"
         )
     places = {label: i for i, label in enumerate(classes)}
     return np.array([places.get(label, np.nan) for label in labels])[codes, None], classes
-
-
-def _counts_up(levels: list[float]) -> bool:
-    return len(levels) <= 10 and bool((np.diff(levels) == 1).all())

@@ -37,7 +37,9 @@ class Settings:
 
 def make_network(sizes: Sequence[int]) -> nn.Module:
     """Linear layers between the given sizes, with a ReLU after all but the last."""
-    layers = [m for a, b in itertools.pairwise(sizes) for m in (nn.Linear(a, b), nn.ReLU())]
+    layers: list[nn.Module] = []
+    for before, after in itertools.pairwise(sizes):
+        layers += [nn.Linear(before, after), nn.ReLU()]
     return nn.Sequential(*layers[:-1]).float()
 
 
@@ -57,7 +59,8 @@ def fit(
 
     A tenth of the rows validate: the network ends with the weights that did best on them.
     """
-    device, held = next(network.parameters()).device, max(1, len(inputs) // 10)
+    device = next(network.parameters()).device
+    held = max(1, len(inputs) // 10)
     rows = len(inputs) - held
     batch_size = min(rows, settings.batch_size or (64 if rows < 50_000 else 256))
     steps = rows // batch_size
@@ -66,9 +69,8 @@ def fit(
     optimizer = _optimizer(settings.optimizer, list(network.parameters()), lr)
     schedule = optim.lr_scheduler.CosineAnnealingLR(optimizer, epochs)
     loss_of: Callable[..., Tensor] = F.mse_loss if targets.ndim == 2 else F.cross_entropy
-    data = tl.utils.data.TensorDataset(
-        *(tl.tensor(a[held:], device=device) for a in (inputs, targets))
-    )
+    train_x, train_y = (tl.tensor(a[held:], device=device) for a in (inputs, targets))
+    data = tl.utils.data.TensorDataset(train_x, train_y)
     batches = tl.utils.data.DataLoader(data, batch_size, shuffle=True, drop_last=True)
     check_x, check_y = (tl.tensor(a[:held], device=device) for a in (inputs, targets))
 
@@ -107,9 +109,8 @@ def fit(
 def _optimizer(name: str, parameters: list[nn.Parameter], lr: float) -> optim.Optimizer:
     if name == "sgd":
         return optim.SGD(parameters, lr, momentum=0.9)
-    return {"adam": optim.Adam, "adamw": optim.AdamW, "rmsprop": optim.RMSprop}[name](
-        parameters, lr
-    )
+    kinds = {"adam": optim.Adam, "adamw": optim.AdamW, "rmsprop": optim.RMSprop}
+    return kinds[name](parameters, lr)
 
 
 def regression_scores(predicted: Array, actual: Array) -> dict[str, Any]:

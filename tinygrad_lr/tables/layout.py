@@ -38,7 +38,8 @@ def usual_width(rows: list[list[str]]) -> tuple[int, float]:
 
 def find_separator(text: str) -> str:
     """The separator that splits the most rows evenly. In a tie, the one rarest within cells."""
-    head, shares = text.lstrip()[:100_000], {}
+    head = text.lstrip()[:100_000]
+    shares = {}
     for separator in "\t;|, ":
         rows = records((squeeze(head) if separator == " " else head).encode(), separator)
         width, share = usual_width([row for row in rows if row])
@@ -48,7 +49,8 @@ def find_separator(text: str) -> str:
     if max(shares[separator] for separator in "\t;|,") > 0.5:
         shares[" "] -= 0.02  # a few ragged rows are faults to report, and no sign of spaces
     best = max(shares, key=shares.__getitem__)
-    return best if shares[best] > (0.5 if best == " " else 0) else "\t"
+    enough = 0.5 if best == " " else 0
+    return best if shares[best] > enough else "\t"
 
 
 def find_header(rows: Rows, width: int, sure: bool) -> int | None:

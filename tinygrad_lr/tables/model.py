@@ -43,7 +43,8 @@ class Model:
         found = {name: table.named(name) for name in self.names}
         if not (table.has_header and self.has_header):
             targets = [target["name"] for target in self.targets]
-            names = [n for n in self.names if n not in targets or len(table.names) >= len(found)]
+            has_targets = len(table.names) >= len(found)
+            names = [name for name in self.names if has_targets or name not in targets]
             if len(names) != len(table.names):
                 raise ValueError(
                     f"without a header, columns are matched by position: expected {len(found)}, "
@@ -114,11 +115,12 @@ def train(
         raise ValueError(f"the target {target[0]!r} is the same in every row: choose another")
     learn, test = _split(y[:, 0] if classes else np.zeros(len(y)), settings.seed)
 
-    recipes = [
-        {"name": name, "unused": "named in --drop"} if name in drop else
-        {"name": name} | columns.learn_input(table, name, learn, name in keep, name in categorical)
-        for name in table.names if name not in target
-    ]  # fmt: skip
+    def recipe(name: str) -> Recipe:
+        if name in drop:
+            return {"unused": "named in --drop"}
+        return columns.learn_input(table, name, learn, name in keep, name in categorical)
+
+    recipes = [{"name": name} | recipe(name) for name in table.names if name not in target]
     # Ordered by content, so that neither the names of the columns nor their order changes a result.
     inputs = sorted((r for r in recipes if "unused" not in r), key=_content)
     if not inputs:
@@ -126,6 +128,7 @@ def train(
         raise ValueError(f"no column but the target is left to learn from{reasons}")
     x = columns.encode(table, inputs)
 
+    # The baseline gives one `trivial` answer for every row: the classes' shares, or the mean.
     targets: list[Recipe] = [{"name": name} for name in target]
     if classes:
         y = y[:, 0].astype(np.int64)

@@ -5,7 +5,7 @@ import csv
 import io
 import re
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -37,12 +37,11 @@ class Table:
 
     def named(self, name: str) -> str | None:
         """The one column with this name, give or take letter case, spaces and underscores."""
-        spellings: list[Callable[[str], str]] = [str, lambda s: re.sub(r"[ _]", "", s.casefold())]
-        for spell in spellings:
-            found = [own for own in self.names if spell(own) == spell(cells.tidy(name))]
-            if len(found) == 1:
-                return found[0]
-        return None
+        name, names = cells.tidy(name), self.names
+        if names.count(name) == 1:
+            return name
+        found = [own for own in names if _loosely(own) == _loosely(name)]
+        return found[0] if len(found) == 1 else None
 
     def select(self, *wanted: str) -> list[str]:
         """The columns meant by names, positions from 1, "last", ranges "A:B" and lists "A,B"."""
@@ -66,7 +65,8 @@ class Table:
         if len(self.names) == 1:
             return f"only {self.names[0][:40]!r} was found: check --separator and --skip-rows"
         if self.has_header:
-            return "the file has " + ", ".join(self.names[:40]) + ", ..." * (len(self.names) > 40)
+            more = ", ..." if len(self.names) > 40 else ""
+            return f"the file has {', '.join(self.names[:40])}{more}"
         return f"no header was found, so name one of 1 to {len(self.names)}, or pass --header"
 
     def distinct(self, name: str) -> tuple[list[str], Array]:
@@ -90,8 +90,11 @@ class Table:
             texts, codes = self.distinct(name)
             read = [cells.number(text, self.decimal) for text in texts]
             if read.count(None) > len(read) / 2:  # it may be pasted in, with the other decimal mark
-                other = [cells.number(text, ".,".strip(self.decimal)) for text in texts]
-                read = read if None in other else other
+                mark = "," if self.decimal == "." else "."
+                other = [cells.number(text, mark) for text in texts]
+                if None not in other:
+                    read = other
+            # A cell that is no number becomes infinity, and so is reported with those that are.
             values = np.array([np.inf if value is None else value for value in read])[codes]
         if (stray := np.flatnonzero(np.isinf(values))).size:
             raise ValueError(
@@ -107,11 +110,16 @@ class Table:
         spelled = pd.Series([cells.label(text, self.decimal) for text in texts], dtype=object)
         spelled = spelled.iloc[np.argsort(-np.bincount(codes), kind="stable")]
         keys = spelled.map(cells.category)
-        usual = spelled.groupby(keys).transform("first")
+        usual = spelled.groupby(keys).transform("first")  # each category's commonest spelling
         if (odd := spelled[spelled != usual]).size:
             self.notes.append(f"column {name!r}: took {odd.iloc[0]!r} for {usual[odd.index[0]]!r}")
         merged, labels = pd.factorize(usual)
-        return list(labels), merged[np.argsort(spelled.index)][codes]
+        of_text = merged[np.argsort(spelled.index)]  # back in the order of `texts`
+        return list(labels), of_text[codes]
+
+
+def _loosely(name: str) -> str:
+    return re.sub(r"[ _]", "", name.casefold())
 
 
 @contextlib.contextmanager
@@ -132,17 +140,7 @@ def read_table(
     skip_rows: int = 0,
 ) -> Table:
     """Read a table. What is left as None is judged from the file's first rows."""
-    try:
-        text = Path(path).read_text(encoding)
-    except UnicodeError as error:
-        raise ValueError(
-            f"{path} is not {encoding} text ({error}). Save it as CSV UTF-8, or pass --encoding: "
-            "cp949 for Korean Windows, cp1252 for Western Windows, utf-16 for 'Unicode text'"
-        ) from error
-    text = text.removeprefix("\ufeff").replace("\0", "")
-    text = "\n" * skip_rows + "".join(text.split("\n", skip_rows)[skip_rows:])
-    if not re.search(r"\w", text):
-        raise ValueError(f"{path} is empty" + " below the skipped rows" * (skip_rows > 0))
+    text = _read_text(path, encoding, skip_rows)
     separator = separator or layout.find_separator(text)
     data = (layout.squeeze(text) if separator == " " else text).encode()
     del text
@@ -150,7 +148,8 @@ def read_table(
     rows = layout.first_rows(data, separator)
     width, _ = layout.usual_width(list(rows.values()))
     top = None if header is False else layout.find_header(rows, width, sure=bool(header))
-    top = (top or min(rows)) if header else top
+    if header and top is None:
+        top = min(rows)
     names = _names(rows[top] if top else [], width)
     above = top or layout.last_title(rows, width)
     decimal = decimal or layout.find_decimal({n: rows[n] for n in rows if n > above}, separator)
@@ -165,7 +164,8 @@ def read_table(
         )  # fmt: skip
     frame.index += filled[0]
     notes = [f"skipped the title in row {n}" for n in rows if n <= above and n != top][:3]
-    if TOTAL.fullmatch(next(iter(map(cells.tidy, frame.loc[filled[-1]].dropna())), "")):
+    last_row = frame.loc[filled[-1]].dropna()
+    if last_row.size and TOTAL.fullmatch(cells.tidy(last_row.iloc[0])):
         notes.append(f"skipped the totals in row {filled[-1]}")
         filled = filled[:-1]
     frame = frame.loc[filled]
@@ -173,6 +173,23 @@ def read_table(
     if frame[names[-1]].isna().all() and not (top and any(rows[top][width - 1 :])):
         frame = frame.iloc[:, :-1]
     return Table(frame, decimal, top is not None, notes)
+
+
+def _read_text(path: str | Path, encoding: str, skip_rows: int) -> str:
+    """The file's text. Skipped rows are left blank, so that the others keep their numbers."""
+    try:
+        text = Path(path).read_text(encoding)
+    except UnicodeError as error:
+        raise ValueError(
+            f"{path} is not {encoding} text ({error}). Save it as CSV UTF-8, or pass --encoding: "
+            "cp949 for Korean Windows, cp1252 for Western Windows, utf-16 for 'Unicode text'"
+        ) from error
+    text = text.removeprefix("\ufeff").replace("\0", "")
+    text = "\n" * skip_rows + "".join(text.split("\n", skip_rows)[skip_rows:])
+    if not re.search(r"\w", text):
+        where = " below the skipped rows" if skip_rows > 0 else ""
+        raise ValueError(f"{path} is empty{where}")
+    return text
 
 
 def _names(header: list[str], width: int) -> list[str]:
@@ -190,7 +207,7 @@ def _filled_rows(data: bytes, separator: str, width: int, top: int) -> Array:
     pandas pads a short row, which would put its cells under the wrong names without a word.
     """
     rows = layout.records(data, separator)
-    widths = np.fromiter((len(row) * any(map(str.strip, row)) for row in rows), int)
+    widths = np.fromiter((len(row) if any(map(str.strip, row)) else 0 for row in rows), int)
     widths[:top] = 0
     if (ragged := np.flatnonzero((widths != 0) & (widths != width))).size:
         raise ValueError(

@@ -91,11 +91,10 @@ class Coverage:
             strings = [constant for constant in code.co_consts if type(constant) is str]
             self.our_attributes[room].update(code.co_names, strings)
         generated = frame.f_globals.get("__package__") == __package__  # by our own dataclasses
-        if (
-            is_trusted(code)
-            or generated
-            or (_is_standard(code.co_filename) and frame.f_back.f_trace != self._line)
-        ):
+        if is_trusted(code) or generated:
+            return None
+        # The standard library counts as the user's code only when the user's code calls it.
+        if _is_standard(code.co_filename) and frame.f_back.f_trace != self._line:
             return None
         if code not in self.entered:
             self.on_new_code(code, frame.f_globals)
@@ -129,7 +128,10 @@ class Coverage:
 
     def where(self) -> str:
         """The user's line that ran last."""
-        return "".join(f" ({code.co_filename}:{line})" for code, _, line in self.lines[-1:])
+        if not self.lines:
+            return ""
+        code, _, line = self.lines[-1]
+        return f" ({code.co_filename}:{line})"
 
     def names(self) -> Names:
         """What the lines that ran mention."""

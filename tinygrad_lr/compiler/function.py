@@ -2,7 +2,6 @@
 
 import functools
 import importlib.util
-import itertools
 import sys
 import types
 import warnings
@@ -96,61 +95,73 @@ class State:
         self.reason: str | None = None
         self.traces = self.hits = self.kept = 0
         self.stopped = False
-        self.changed: Any = None  # by the last trace
+        self.changed: Any = None  # what the last trace changed, and `hits` at that time
         self.latest: Replay | None = None
         self.arrays: dict[int, Any] = {}  # by tensor: the array that it had in the last trace
         self.restless: set[int] = set()
 
     def miss(self, replays: list[Any], args: Any, kwargs: Any) -> Any:
+        """Trace this call, or run it eagerly."""
+        if self.stopped:
+            return self.function(*args, **kwargs)
         # Past the first few, a trace has to be paid for by replays. Until then, misses are eager.
-        if not self.stopped and self.traces >= MAX_TRACES + self.hits // HITS_PER_TRACE:
+        if self.traces >= MAX_TRACES + self.hits // HITS_PER_TRACE:
             culprit = self.latest.culprit(args, kwargs) if self.latest else "its state"
             self.warn(f"{culprit} keeps changing, so only calls like the earlier ones are replayed")
-            return self.function(*args, **kwargs)
-        if self.stopped:
             return self.function(*args, **kwargs)
 
         self.traces += 1
         recording = Recording(self.function, args, kwargs)
-        trace, changed = recording.trace, recording.changed
-        # One call may change Python's state, for example to set up an optimizer.
-        again = changed is not None and (changed, self.hits) == self.changed
-        self.changed = changed, self.hits
-        plan = None if trace.obstacle else Plan(recording, self.is_restless)
-        if plan is None or again or (trace.obstacle and not changed):
+        plan = None if recording.trace.obstacle else Plan(recording, self.is_restless)
+        reason = self.reason_to_stop(recording, planned=plan is not None)
+        self.changed = recording.changed, self.hits
+        if reason:
             self.stopped, self.source = True, None
-            self.warn(
-                f"it changes {changed[0]} on every call" if plan and changed else trace.obstacle
-            )
-        elif not trace.obstacle:
-            passes.simplify(trace.program)
-            text = printer.Printer(trace.program)
-            self.source, self.constants = text.source, text.objects
-            recording.drop_graphs()
-            if not recording.changed:
-                replays.insert(0, self.finish(plan, text))
-                del replays[MAX_TRACES:]
+            self.warn(reason)
+        elif plan is not None and not recording.trace.obstacle:
+            self.keep(plan, replays)
         return recording.result
 
+    def reason_to_stop(self, recording: Recording, planned: bool) -> str | None:
+        """Why the step has to run eagerly from now on, if it does."""
+        if not planned or recording.changed is None:
+            return recording.trace.obstacle
+        # One call may change Python's state, for example to set up an optimizer.
+        if (recording.changed, self.hits) == self.changed:
+            return f"it changes {recording.changed[0]} on every call"
+        return None
+
+    def keep(self, plan: Plan, replays: list[Any]) -> None:
+        """Print a trace, and add its replay unless the call changed Python's state."""
+        passes.simplify(plan.trace.program)
+        text = printer.Printer(plan.trace.program)
+        self.source, self.constants = text.source, text.objects
+        plan.recording.drop_graphs()
+        if not plan.recording.changed:
+            replays.insert(0, self.finish(plan, text))
+            del replays[MAX_TRACES:]
+
     def finish(self, plan: Plan, text: printer.Printer) -> Any:
-        replay, program, fixed = plan.replay, plan.trace.program, plan.fixed
-        native = self.backend == "numba" and not any(map(_needs_numpy, program.steps))
-        native &= len(program.steps) <= MAX_NATIVE_STEPS
-        native &= all(_suits_native(x, x.value in fixed) for x in plan.inputs)
+        """The replay of a plan, on the back end that suits it."""
+        replay, program = plan.replay, plan.trace.program
+        native = self.backend == "numba" and _can_be_native(plan)
+        on_numpy = printer.build(text, plan.fixed)
+        # A later trace may never be used again, so it has to earn its compile.
+        wait = WAIT if self.kept >= EARLY else 0
 
         def build() -> Callable[..., list[Array]]:
             if not native:
-                return printer.build(text, fixed)
+                return on_numpy
             from .native import build
 
-            return build(program, fixed)
-
-        # A later trace may never be used again, so it has to earn its compile.
-        waits = itertools.repeat(printer.build(text, fixed), WAIT * (self.kept >= EARLY))
+            return build(program, plan.fixed)
 
         def run_while_waiting(*arrays: Array) -> list[Array]:
-            if (run := next(waits, None)) is None:
-                run = replay.scope["run"] = build()
+            nonlocal wait
+            if wait > 0:
+                wait -= 1
+                return on_numpy(*arrays)
+            run = replay.scope["run"] = build()
             return run(*arrays)
 
         run = run_while_waiting if self.kept else build()
@@ -168,11 +179,18 @@ class State:
         self.arrays[key] = id(x.array)
         return key in self.restless
 
-    def warn(self, reason: str | None) -> None:
+    def warn(self, reason: str) -> None:
         if self.reason is None:
             name = getattr(self.function, "__name__", "the step")
             warnings.warn(f"tl.jit runs {name} eagerly, because {reason}", EagerWarning, 4)
         self.reason = reason
+
+
+def _can_be_native(plan: Plan) -> bool:
+    steps = plan.trace.program.steps
+    if len(steps) > MAX_NATIVE_STEPS or any(map(_needs_numpy, steps)):
+        return False
+    return all(_suits_native(x, x.value in plan.fixed) for x in plan.inputs)
 
 
 def _suits_native(x: Outside, fixed: bool) -> bool:

@@ -1,13 +1,19 @@
 """The jit's intermediate form: a straight list of primitive calls on values that never change."""
 
 import math
+import operator
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from .. import backend
 from ..backend import Array, Shape
 from ..backend.random import sample
+
+# These give another view of their first argument's memory.
+REARRANGEMENTS = (np.reshape, np.transpose, np.broadcast_to, operator.getitem, backend.windows)
 
 
 @dataclass(eq=False)

@@ -28,10 +28,8 @@ def rewrite(program: Program, better: Callable[[Value], Value]) -> None:
         if (new := better(step)) is not step:
             replaced[step] = new
             if new.function is not None:
-                new.name, new.gradient_of = (
-                    new.name or step.name,
-                    step.gradient_of or new.gradient_of,
-                )
+                new.name = new.name or step.name
+                new.gradient_of = step.gradient_of or new.gradient_of
     program.steps = [step for step in program.steps if step not in replaced]
     program.outputs = [replaced.get(value, value) for value in program.outputs]
     program.updates = {old: replaced.get(new, new) for old, new in program.updates.items()}

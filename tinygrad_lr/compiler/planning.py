@@ -59,7 +59,9 @@ class Plan:
         seen = names.attributes & {"param_groups", *(key for _, key in settings.values())}
         ways = Counter(id(fact.value) for fact in after.facts.values())
         free = {
-            (id(g), "item", key) for g, key in settings.values() if not seen and ways[id(g)] == 1
+            (id(group), "item", key)
+            for group, key in settings.values()
+            if not seen and ways[id(group)] == 1
         }
         for subject, fact in after.facts.items():
             if subject in recording.stores:

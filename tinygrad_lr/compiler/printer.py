@@ -13,7 +13,7 @@ import numpy as np
 from .. import backend
 from ..backend import Array, primitives
 from ..core.op import quiet
-from .ir import Program, Value, filled
+from .ir import REARRANGEMENTS, Program, Value, filled
 
 # Each operator with how tightly it binds. An atom, such as a name or a call, binds at 9.
 INFIX: dict[Any, tuple[str, int]] = {
@@ -25,14 +25,7 @@ INFIX: dict[Any, tuple[str, int]] = {
 METHODS: dict[Any, str] = {np.reshape: "reshape", np.transpose: "transpose", backend.cast: "astype"}
 SHOWN = 1024  # elements in a constant that is written out, and not passed as an argument
 ATOM, LONGEST = 9, 48  # an expression longer than this gets a line of its own
-VIEWS = (
-    np.reshape,
-    np.transpose,
-    np.broadcast_to,
-    operator.getitem,
-    backend.windows,
-    backend.check_range,
-)
+VIEWS = (*REARRANGEMENTS, backend.check_range)  # which returns the index that it checked
 
 
 class Printer:
@@ -44,6 +37,7 @@ class Printer:
         self.text: dict[Value, tuple[str, int]] = {}
         self.objects: dict[str, Any] = {}  # large constants, generators and foreign functions
         self.constants: dict[Value, tuple[str, str]] = {}  # small ones: a name, and its code
+        self.pending = dict(program.updates)  # those that have not been written yet
         self.name = self._fresh(program.name)
         parameters = [self._bind(value) for value in program.inputs]
         body = self._steps() + self._ending()
@@ -51,11 +45,18 @@ class Printer:
         if len(signature) > 80:
             signature = "".join(f"\n    {name}," for name in signature.split(", ")) + "\n"
         lines = "\n".join(f"    {line}".rstrip() for line in body).strip("\n")
-        imports = ["import cupy"] * ("cupy." in lines) + ["import numpy as np"]
-        imports += ["from tinygrad_lr import backend"] * ("backend." in lines)
-        constants = [f"{name} = {code}" for name, code in self.constants.values()]
-        head = [*imports, *[""] * bool(constants), *constants, "", ""]
-        self.source = "\n".join([*head, f"def {self.name}({signature}):", lines, ""])
+        self.source = f"{self._header(lines)}\n\n\ndef {self.name}({signature}):\n{lines}\n"
+
+    def _header(self, body: str) -> str:
+        """The imports and the small constants that `body` uses."""
+        lines = ["import cupy"] if "cupy." in body else []
+        lines.append("import numpy as np")
+        if "backend." in body:
+            lines.append("from tinygrad_lr import backend")
+        if self.constants:
+            lines.append("")
+            lines += [f"{name} = {code}" for name, code in self.constants.values()]
+        return "\n".join(lines)
 
     def _fresh(self, wish: str) -> str:
         """A variable that is not in use. Whatever the user's name holds, this is an identifier."""
@@ -80,35 +81,32 @@ class Printer:
         return self.text[value][0]
 
     def _steps(self) -> list[str]:
+        """A line for each step, except those that fit inside the expression that uses them."""
         program, lines, phase = self.program, [], None
         uses = Counter(operand for step in program.steps for operand in step.operands)
         uses.update([*program.outputs, *program.updates.values()])
-        # An update that nothing comes back to is written in place, as in `weight -= lr * grad`.
-        last_use = {_root(x): i for i, step in enumerate(program.steps) for x in step.operands}
-        last_use |= {_root(x): len(program.steps) for x in program.outputs}
-        last_use |= {_root(x): len(program.steps) for x in program.updates.values()}
-        self.pending = dict(program.updates)
-        targets = {new: old for old, new in program.updates.items()}
+        overwrites = _overwrites(program)
         waiting: list[Value] = []  # expressions that have no line yet
-        for i, step in enumerate(program.steps):
+        for step in program.steps:
             self.text[step] = self._expression(step)
-            waiting = [value for value in waiting if value not in list(step.operands)]
-            old = targets.get(step)
-            in_place = old is not None and last_use.get(old, 0) <= i and step.function not in VIEWS
-            short = len(self.text[step][0]) <= LONGEST
-            nameless = not (step.name or step.gradient_of or step.made_by or step.has_effect)
-            if not in_place and uses[step] == 1 and short and nameless:
+            waiting = [value for value in waiting if value not in step.operands]
+            if step not in overwrites and uses[step] == 1 and not self._needs_a_line(step):
                 waiting.append(step)
                 continue
             if step.phase != phase:
-                lines += ["", f"# {(phase := step.phase)}"]
-            if in_place and old is not None:
+                phase = step.phase
+                lines += ["", f"# {phase}"]
+            if step in overwrites:
                 lines += [self._assignment(value) for value in waiting]  # before memory changes
-                lines.append(self._in_place(old, step))
+                lines.append(self._in_place(overwrites[step], step))
                 waiting = []
             else:
                 lines.append(self._assignment(step))
         return lines
+
+    def _needs_a_line(self, step: Value) -> bool:
+        named = step.name or step.gradient_of or step.made_by
+        return bool(named) or step.has_effect or len(self.text[step][0]) > LONGEST
 
     def _assignment(self, value: Value) -> str:
         expression = self.text[value][0]
@@ -132,9 +130,8 @@ class Printer:
             if fresh and self.text[value][0].isidentifier():
                 return self.text[value][0]
             name = self._fresh(self._wish(value))
-            lines.append(
-                f"{name} = " + (self._show(value) if fresh else f"{self._show(value, ATOM)}.copy()")
-            )
+            code = self._show(value) if fresh else f"{self._show(value, ATOM)}.copy()"
+            lines.append(f"{name} = {code}")
             return name
 
         results = [kept(value) for value in self.program.outputs]
@@ -146,7 +143,8 @@ class Printer:
         args, show = step.args, self._show
         if function in INFIX:
             symbol, binding = INFIX[function]
-            left = binding + (symbol == "**" or binding == 1)
+            # ** groups from the right and comparisons chain, so those need brackets on the left.
+            left = binding + 1 if symbol == "**" or binding == 1 else binding
             return f"{show(args[0], left)} {symbol} {show(args[1], binding + 1)}", binding
         if function is np.negative:
             return f"-{show(args[0], 7)}", 6
@@ -158,18 +156,22 @@ class Printer:
         if function in METHODS:
             option = show(args[1][0] if function is np.reshape and len(args[1]) == 1 else args[1])
             return f"{show(args[0], ATOM)}.{METHODS[function]}({option})", ATOM
-        if function is primitives.reduce or (function is backend.total and args[0].size <= 1024):
-            name, (axes, keepdims) = args[1] if function is primitives.reduce else "sum", args[-2:]
-            options = [f"axis={axes[0] if len(axes) == 1 else axes}"] * bool(step.shape)
-            options += ["keepdims=True"] * keepdims
-            return f"{show(args[0], ATOM)}.{name}({', '.join(options)})", ATOM
+        if function is primitives.reduce:
+            return self._reduction(step, args[1]), ATOM
+        if function is backend.total and args[0].size <= 1024:
+            return self._reduction(step, "sum"), ATOM
         if function is filled:
-            return (
-                f"{'np' if args[3] == 'cpu' else 'cupy'}.full({', '.join(map(show, args[:3]))})",
-                ATOM,
-            )
+            module = "np" if args[3] == "cpu" else "cupy"
+            return f"{module}.full({', '.join(map(show, args[:3]))})", ATOM
         call = f"{self._function(function)}({', '.join(map(show, args))})"
         return (f"{call}.item()" if step.weak else call), ATOM
+
+    def _reduction(self, step: Value, method: str) -> str:
+        axes, keepdims = step.args[-2:]
+        options = [f"axis={axes[0] if len(axes) == 1 else axes}"] if step.shape else []
+        if keepdims:
+            options.append("keepdims=True")
+        return f"{self._show(step.args[0], ATOM)}.{method}({', '.join(options)})"
 
     def _function(self, function: Any) -> str:
         homes = {"np": np, "np.linalg": np.linalg, "backend": backend}
@@ -205,13 +207,11 @@ class Printer:
         if not value.shape:
             return f"{kind}({self._numbers(array)})"
         if value not in self.constants:
-            counts = np.array_equal(array, np.arange(value.size))
-            code = (
-                f"np.arange({value.size}, dtype="
-                if counts
-                else f"np.array({self._numbers(array)}, "
-            )
-            self.constants[value] = self._fresh(value.name or "constant"), f"{code}{kind})"
+            if np.array_equal(array, np.arange(value.size)):
+                code = f"np.arange({value.size}, dtype={kind})"
+            else:
+                code = f"np.array({self._numbers(array)}, {kind})"
+            self.constants[value] = self._fresh(value.name or "constant"), code
         return self.constants[value][0]
 
     def _numbers(self, array: Array) -> str:
@@ -222,7 +222,8 @@ class Printer:
 
     def _option(self, x: Any) -> str:
         if isinstance(x, tuple):
-            return f"({', '.join(map(self._show, x))}{',' * (len(x) == 1)})"
+            items = ", ".join(map(self._show, x))
+            return f"({items},)" if len(x) == 1 else f"({items})"
         if isinstance(x, np.dtype):
             return f"np.{x.name}"
         if x is None or x is ... or isinstance(x, (str, slice)):
@@ -230,6 +231,22 @@ class Printer:
         if x is backend.default_generator:
             return "backend.default_generator"
         return self._object(x, getattr(x, "__name__", type(x).__name__.lower()))
+
+
+def _overwrites(program: Program) -> dict[Value, Value]:
+    """The steps that can be written in place, as in `weight -= lr * grad`, each with its input.
+
+    They are the updates of inputs that nothing comes back to.
+    """
+    last_use = {_root(x): i for i, step in enumerate(program.steps) for x in step.operands}
+    for x in [*program.outputs, *program.updates.values()]:
+        last_use[_root(x)] = len(program.steps)
+    targets = {new: old for old, new in program.updates.items()}
+    return {
+        step: targets[step]
+        for i, step in enumerate(program.steps)
+        if step in targets and last_use.get(targets[step], 0) <= i and step.function not in VIEWS
+    }
 
 
 def _root(value: Value) -> Value:
@@ -241,7 +258,7 @@ def _root(value: Value) -> Value:
 def _index(item: Any) -> str:
     if not isinstance(item, slice):
         return "..." if item is ... else repr(item)
-    ends = [item.start, item.stop] + [item.step] * (item.step is not None)
+    ends = [item.start, item.stop] if item.step is None else [item.start, item.stop, item.step]
     return ":".join("" if end is None else str(end) for end in ends)
 
 

@@ -22,7 +22,7 @@ BUILTINS = (
     "issubclass iter len list map max min next object pow range reversed round set slice sorted "
     "str sum super tuple type vars zip"
 )
-PURE = [*(getattr(builtins, name) for name in BUILTINS.split()), *(OrderedDict, defaultdict)]
+PURE = [*(getattr(builtins, name) for name in BUILTINS.split()), OrderedDict, defaultdict]
 PURE += [functools.reduce, functools.partial, tuple.__new__, types.SimpleNamespace]
 PURE_MODULES = ("math", "_operator", "operator", "itertools", "numpy", "numpy.linalg")
 # In those modules, these read files, change settings or look up attributes.

@@ -97,16 +97,14 @@ class Reach:
         elif isinstance(x, Op):
             if not x.built_in:
                 self._items(x.rules, f"the rules of {x.name}")
-                self.queue += [
-                    (f, path) for f in (x.forward, *(r.function for r in x.rules.values()))
-                ]
+                self.queue.append((x.forward, path))
+                self.queue += [(rule.function, path) for rule in x.rules.values()]
         elif isinstance(x, Rule):
             pass
         elif isinstance(x, ModuleType):
             self._module(x, path)
-        elif str(type(x).__module__).startswith(
-            __package__
-        ):  # a jitted function, called from the step
+        elif str(type(x).__module__).startswith(__package__):
+            # A jitted function, called from the step.
             self.queue.append((getattr(x, "__wrapped__", None), path))
         elif purity.is_pure(x):
             pass
@@ -160,8 +158,10 @@ class Reach:
         elif isinstance(x, tuple):
             self.queue += [(item, f"{path}[{i}]") for i, item in enumerate(x)]
         elif isinstance(x, (list, dict)):
-            ordered = isinstance(x, dict) and len(x) > 1
-            self.fact(x, "keys" if ordered else "len", None, tuple(x) if ordered else len(x), path)
+            if isinstance(x, dict) and len(x) > 1:  # their order matters too
+                self.fact(x, "keys", None, tuple(x), path)
+            else:
+                self.fact(x, "len", None, len(x), path)
             for key, item in list(x.items() if isinstance(x, dict) else enumerate(x)):
                 self.fact(x, "item", key, item, f"{path}[{key!r}]" if is_constant(key) else path)
                 self.queue.append((key, path))
@@ -177,9 +177,10 @@ class Reach:
             return
         own = object.__getattribute__(x, "__dict__") if kind.__dictoffset__ else {}
         slots = [name for base in kind.__mro__ for name in vars(base).get("__slots__", ())]
-        values = {s: getattr(x, s) for s in slots if not s.startswith("__") and hasattr(x, s)} | own
+        slots = [name for name in slots if not name.startswith("__")]
+        values = {name: getattr(x, name) for name in slots if hasattr(x, name)} | own
         also = self._read_by_us(kind)
-        if self.names.probes and not all(hasattr(x, s) for s in slots if not s.startswith("__")):
+        if self.names.probes and not all(hasattr(x, name) for name in slots):
             self.unknown.append(path)
         if isinstance(x, Module) and (self.everything or also & {"vars", "__dict__"}):
             for name in () if is_ours(kind) else own:  # any of them could become a layer
@@ -189,10 +190,10 @@ class Reach:
             self.fact(own, "len", None, len(own), path)
         for name in self._named(values, also):
             # x.name might run a property, and x.0 is not Python.
-            hidden = name in own and (hasattr(kind, name) or not name.isidentifier())
-            self.fact(
-                *((own, "item") if hidden else (x, "attr")), name, values[name], f"{path}.{name}"
-            )
+            if name in own and (hasattr(kind, name) or not name.isidentifier()):
+                self.fact(own, "item", name, values[name], f"{path}.{name}")
+            else:
+                self.fact(x, "attr", name, values[name], f"{path}.{name}")
         if is_ours(kind):
             self.queue.append((kind, path))
         else:

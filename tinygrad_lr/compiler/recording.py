@@ -1,6 +1,6 @@
 """One traced call of a step, and what it did to Python's side."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from .. import backend
@@ -87,21 +87,22 @@ class Recording:
                 continue
             if old is not None and _is_repeatable(old, fact):
                 self.stores[subject] = old.value
-            elif (
-                old is not None or fact.kind != "len" or fact.value
-            ):  # a new tensor has no attributes
+                continue
+            empty = old is None and fact.kind == "len" and fact.value == 0
+            if not empty:  # a new tensor has no attributes, and that is no change
                 self.changed = self.changed or (fact.path, subject)
 
     def _name_inputs(self) -> None:
+        """Name each input after its place in a model or optimizer, or else the way to it."""
         names = {key: path.rpartition(".")[2] for key, (_, path) in self.before.found.items()}
         found = [x for x, _ in self.after.found.values()]
         for module in reversed([x for x in found if isinstance(x, Module)]):
             for name, tensor in Module.state_dict(module, keep_vars=True).items():
                 *path, last = name.split(".")
                 names[id(tensor)] = "_".join([last, *path] if name[:1].isdigit() else [*path, last])
-        for state in [vars(x).get("state") for x in found if isinstance(x, Optimizer)]:
-            for parameter, entry in state.items() if isinstance(state, dict) else ():
-                for key, x in entry.items() if isinstance(entry, dict) else ():
+        for optimizer in [x for x in found if isinstance(x, Optimizer)]:
+            for parameter, entry in _items(vars(optimizer).get("state")):
+                for key, x in _items(entry):
                     names[id(x)] = f"{key}_{names.get(id(parameter))}"
         outside = self.tensors.outside
         for key, x in outside.items():
@@ -116,6 +117,10 @@ class Recording:
                 x.detach_()
 
 
+def _items(x: Any) -> Iterable[tuple[Any, Any]]:
+    return x.items() if isinstance(x, dict) else ()  # a user's optimizer may keep anything
+
+
 def _can_fail(step: Value) -> bool:
     return getattr(step.function, "__name__", None) in CAN_FAIL
 
@@ -124,5 +129,6 @@ def _is_repeatable(old: Fact, new: Fact) -> bool:
     """Whether a store put tensors in the place of tensors, or set a flag such as `training`."""
     plain = new.kind == "attr" or (new.kind == "item" and type(new.holder) in (dict, list))
     values = [*leaves(old.value), *leaves(new.value)]
-    kinds, marked = set(map(type, values)), any(vars(x) for x in values if type(x) is Tensor)
+    kinds = set(map(type, values))
+    marked = any(vars(x) for x in values if type(x) is Tensor)  # with attributes of its own
     return plain and not marked and (kinds <= {Tensor, tuple, type(None)} or kinds == {bool})

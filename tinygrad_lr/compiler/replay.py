@@ -55,14 +55,16 @@ class Replay:
         self.scope[name := self.known.setdefault(id(x), f"c{len(self.known)}")] = x
         return name
 
-    def guard(self, condition: str, description: str) -> None:
-        self.checks.append(f"if not ({condition}): return MISS")
+    def check(self, line: str, description: str) -> None:
+        self.checks.append(line)
         self.descriptions.append(description)
+
+    def guard(self, condition: str, description: str) -> None:
+        self.check(f"if not ({condition}): return MISS", description)
 
     def let(self, expression: str, description: str) -> str:
         variable = f"v{len(self.checks)}"
-        self.checks.append(f"{variable} = {expression}")
-        self.descriptions.append(description)
+        self.check(f"{variable} = {expression}", description)
         return variable
 
     def equals(self, expression: str, value: Any, description: str) -> None:
@@ -105,11 +107,10 @@ class Replay:
         elif is_tree(x):
             variable = self.let(expression, description)
             keys = list(x) if isinstance(x, dict) else range(len(x))
-            size = (
-                f"list({variable}) == {self.name(keys)}"
-                if isinstance(x, dict) and x
-                else f"len({variable}) == {len(x)}"
-            )
+            if isinstance(x, dict) and x:
+                size = f"list({variable}) == {self.name(keys)}"
+            else:
+                size = f"len({variable}) == {len(x)}"
             self.guard(f"type({variable}) is {self.name(type(x))} and {size}", description)
             for key in keys:
                 self.argument(f"{variable}[{self.name(key)}]", x[key], description)
@@ -133,18 +134,15 @@ class Replay:
             self.guard(f"{tensor}._node is None", f"requires_grad of {what}")
         else:
             node = self.let(f"{tensor}._node", what)
-            self.guard(
-                f"{node}.op is {'not ' * bool(outside.node.op)}None and not {node}.hooks",
-                f"requires_grad of {what}",
-            )
+            test = "is None" if outside.node.op is None else "is not None"
+            self.guard(f"{node}.op {test} and not {node}.hooks", f"requires_grad of {what}")
         if fixed:
-            return self.guard(f"{tensor}._array is {self.name(array)}", what)
+            self.guard(f"{tensor}._array is {self.name(array)}", what)
+            return
         found = self.passed[outside.value] = self.let(f"{tensor}._array", what)
         if not array.shape:
-            self.checks.append(
-                f"if isinstance({found}, generic): {tensor}._array = {found} = asarray({found})"
-            )
-            self.descriptions.append(what)
+            convert = f"{tensor}._array = {found} = asarray({found})"
+            self.check(f"if isinstance({found}, generic): {convert}", what)
         kind, shape, dtype = (self.name(x) for x in (type(array), array.shape, array.dtype))
         layout = f"type({found}) is {kind} and {found}.shape == {shape}"
         layout += f" and ({found}.dtype is {dtype} or {found}.dtype == {dtype})"
@@ -164,21 +162,16 @@ class Replay:
         what = "which tensors share memory"
         moving = [self.passed[x.value] for x in inputs if x.value in self.passed]
         fixed = [x for x in inputs if x.value not in self.passed]
-        if any(x.changed and x.value in self.passed for x in inputs):
+        changing = [self.passed[x.value] for x in inputs if x.changed and x.value in self.passed]
+        if changing:
             owners = self.name({memory.owner(x.array) for x in fixed})
-            for x in inputs:
-                if x.changed and x.value in self.passed:
-                    mine = self.passed[x.value]
-                    others = "".join(f"owner({a}), " for a in moving if a != mine)
-                    self.guard(
-                        f"owner({mine}) not in {owners} and owner({mine}) not in ({others})", what
-                    )
+            for a in changing:
+                others = "".join(f"owner({b}), " for b in moving if b != a)
+                self.guard(f"owner({a}) not in {owners} and owner({a}) not in ({others})", what)
         if changed := {memory.owner(x.array) for x in fixed if x.changed}:
             for a in moving:
-                self.guard(
-                    f"(id({a}) if {a}.base is None else owner({a})) not in {self.name(changed)}",
-                    what,
-                )
+                its_owner = f"(id({a}) if {a}.base is None else owner({a}))"
+                self.guard(f"{its_owner} not in {self.name(changed)}", what)
 
     def output(self, tensor: Tensor, value: Value) -> str:
         """Code for a tensor that the step made."""

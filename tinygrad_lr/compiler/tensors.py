@@ -128,10 +128,11 @@ class Tensors(Watcher):
         steps = self.trace.program.steps
         if isinstance(result._array, Tracer):
             result._array.value.made_by = op.name
-        if result._node is not None and isinstance(result._array, Tracer):
-            self.values[result._node.time] = result._array.value
-            for step in steps[self.labelled :]:  # a recorded op is never part of an update
-                step.phase = step.phase.replace("update", "forward")
+            if result._node is not None:
+                self.values[result._node.time] = result._array.value
+                for step in steps[self.labelled :]:  # a recorded op is never part of an update
+                    if step.phase == "update":
+                        step.phase = "forward"
         self.labelled = len(steps)
 
     def backward(self, node: Node, edge: Edge, grad: Array, raw: Array, share: Array) -> None:

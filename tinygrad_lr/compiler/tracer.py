@@ -17,6 +17,14 @@ from .code import Coverage, is_trusted
 from .ir import Program, Value, filled
 
 
+def _in_place(ufunc: np.ufunc) -> Callable[["Tracer", Any], "Tracer"]:
+    def method(self: "Tracer", other: Any) -> "Tracer":
+        self[...] = ufunc(self, other)
+        return self
+
+    return method
+
+
 class Tracer(ArrayLike):
     """An array, `base`, together with the Value that says how it was computed."""
 
@@ -28,6 +36,10 @@ class Tracer(ArrayLike):
         self.shape, self.dtype, self.version = value.shape, value.dtype, trace.writes[owner(base)]
 
     device = property(lambda self: backend.device_of(self.base))
+    __iadd__ = _in_place(np.add)  # type: ignore[assignment]
+    __isub__ = _in_place(np.subtract)  # type: ignore[assignment]
+    __imul__ = _in_place(np.multiply)  # type: ignore[assignment]
+    __itruediv__ = _in_place(np.divide)  # type: ignore[assignment]
 
     def __repr__(self) -> str:
         return f"a traced array of shape {self.shape}"
@@ -45,9 +57,8 @@ class Tracer(ArrayLike):
     def _leave(self) -> Array:
         """Inside a user's op, refusing makes the engine run the whole body as one opaque call."""
         frame: Any = sys._getframe(2)
-        while frame.f_globals.get("__name__", "").startswith(
-            ("numpy", __name__, "tinygrad_lr.backend.dispatch")
-        ):
+        passing_on = ("numpy", __name__, "tinygrad_lr.backend.dispatch")
+        while frame.f_globals.get("__name__", "").startswith(passing_on):
             frame = frame.f_back
         if self.trace.active and not is_trusted(frame.f_code):
             raise ForeignCall(f"{self!r} cannot leave the NumPy subset")
@@ -69,23 +80,6 @@ class Tracer(ArrayLike):
         self.base[...] = new.base
         self.trace.writes[owner(self.base)] += 1
         self.value, self.version = new.value, self.trace.writes[owner(self.base)]
-
-
-def _in_place(ufunc: np.ufunc) -> Callable[[Tracer, Any], Tracer]:
-    def method(self: Tracer, other: Any) -> Tracer:
-        self[...] = ufunc(self, other)
-        return self
-
-    return method
-
-
-for _name, _ufunc in {
-    "add": np.add,
-    "sub": np.subtract,
-    "mul": np.multiply,
-    "truediv": np.divide,
-}.items():
-    setattr(Tracer, f"__i{_name}__", _in_place(_ufunc))
 
 
 class Trace:
@@ -147,8 +141,10 @@ class Trace:
         frame: Any = sys._getframe()
         while frame is not None:
             module = frame.f_globals.get("__name__", "")
-            if module == "tinygrad_lr.core.backward" or module.startswith("tinygrad_lr.optim"):
-                return "backward" if module.endswith("backward") else "update"
+            if module == "tinygrad_lr.core.backward":
+                return "backward"
+            if module.startswith("tinygrad_lr.optim"):
+                return "update"
             frame = frame.f_back
         steps = self.program.steps
         return "update" if steps and steps[-1].phase != "forward" else "forward"

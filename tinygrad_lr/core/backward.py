@@ -151,10 +151,8 @@ def _run_hooks(node: Node, grad: Array) -> Array:
         given = backend.copy(grad) if isinstance(grad, Tensor) else wrap(backend.copy(grad))
         returned = hook(given)
         result = given if returned is None else returned
-        if not isinstance(result, Tensor) or (result.shape, result.dtype) != (
-            node.shape,
-            node.dtype,
-        ):
+        expected = node.shape, node.dtype
+        if not isinstance(result, Tensor) or (result.shape, result.dtype) != expected:
             raise RuntimeError(f"a hook must return None or a {node.dtype} tensor of {node.shape}")
         backend.same_device("backward, before and after a hook,", given, result)
         grad = result if isinstance(grad, Tensor) else result._array

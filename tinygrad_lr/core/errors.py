@@ -36,10 +36,10 @@ def check_seed(output: Tensor, gradient: Any) -> None:
     if not isinstance(gradient, Tensor):
         raise TypeError(f"the gradient must be a Tensor, not {type(gradient).__name__}")
     if (gradient.shape, gradient.device) != (output.shape, output.device):
+        fix = f": move it with .to('{output.device}')" if gradient.device != output.device else ""
         raise RuntimeError(
             f"the gradient has shape {gradient.shape} on {gradient.device}, but the tensor it "
-            f"belongs to has shape {output.shape} on {output.device}"
-            + (f": move it with .to('{output.device}')" * (gradient.device != output.device))
+            f"belongs to has shape {output.shape} on {output.device}{fix}"
         )
 
 

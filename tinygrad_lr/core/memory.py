@@ -7,7 +7,7 @@ from ..backend import Array
 from .errors import describe_site
 from .graph import Node, call_site, clock
 
-# The last write to each block of memory, as [time, what, site], by the id of the array that owns
+# The last write to each block of memory, as (time, what, site), by the id of the array that owns
 # it. An entry may outlive its array: whatever reuses the id is saved later than that write.
 writes: dict[int, Any] = {}
 last_write = -1

@@ -73,7 +73,8 @@ def result_type(
     """The highest kind wins: float, then integer, then bool. Within it, tensors with axes decide
     the width; failing those, 0-d tensors do; failing those, it is the default width."""
     plain = [default if issubclass(kind, float) else np.dtype(kind) for kind in numbers]
-    ranks = [[dtype for dtype, has_axes in tensors if has_axes], [t[0] for t in tensors], plain]
+    with_axes = [dtype for dtype, has_axes in tensors if has_axes]
+    ranks = [with_axes, [dtype for dtype, _ in tensors], plain]
     highest = max([KINDS[dtype.kind] for rank in ranks for dtype in rank], default=0)
     if integers or highest == KINDS["f"]:
         for rank in ranks:

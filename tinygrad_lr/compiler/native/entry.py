@@ -79,10 +79,8 @@ class Entry:
             if slot >= len(self.objects):
                 return follow(field(builder.inttoptr(table, BYTES), 8 * (slot - len(self.objects))))
             # After the object header, a float has its value and an array the address of its data.
-            body = field(
-                follow(field(builder.inttoptr(objects, BYTES), tuple.__basicsize__ + 8 * slot)),
-                object.__basicsize__,
-            )
+            item = follow(field(builder.inttoptr(objects, BYTES), tuple.__basicsize__ + 8 * slot))
+            body = field(item, object.__basicsize__)
             return body if x in self.numbers else follow(body)
 
         if threads.count() == 1 or not any(isinstance(task, Product) for task in self.tasks):
@@ -102,40 +100,44 @@ class Entry:
                 pointers = [address(buffer) for buffer in buffers_of(task)]
                 if (text := _describe(task)) not in functions:
                     functions[text] = _emit(context, builder.module, task, f"kernel{number}")
-                parts = task.parts if isinstance(task, Kernel) else 1
-                if isinstance(task, Product):
-                    parts = blas.parts(task)
-                    pointers.append(address(blas.routine(task)))
-                if parts > 1:
-                    threads.call(
-                        builder, address(threads.ROUTINES[0]), functions[text], parts, pointers
-                    )
-                else:
-                    builder.call(functions[text], [INDEX(0), *pointers])
+                _launch(builder, address, task, functions[text], pointers)
+                continue
+            # Python makes this call: return its number, and go on from `after` next time.
+            after = builder.append_basic_block()
+            resume.add_case(INDEX(number), after)
+            result.add_incoming(INDEX(number), builder.block)
+            if task.only_if is None:
+                builder.branch(done)
             else:
-                after = builder.append_basic_block()
-                resume.add_case(INDEX(number), after)
-                result.add_incoming(INDEX(number), builder.block)
-                if task.only_if is None:
-                    builder.branch(done)
-                else:
-                    flag = builder.load(address(task.only_if.buffer))
-                    builder.cbranch(builder.icmp_unsigned("!=", flag, flag.type(0)), done, after)
-                builder.position_at_end(after)
+                flag = builder.load(address(task.only_if.buffer))
+                builder.cbranch(builder.icmp_unsigned("!=", flag, flag.type(0)), done, after)
+            builder.position_at_end(after)
         result.add_incoming(INDEX(0), builder.block)
         builder.branch(done)
         builder.position_at_end(done)
         return result
 
 
-def _describe(task: Kernel | Statement) -> str:
+def _launch(builder: Any, address: Any, task: Task, function: Any, pointers: list[Any]) -> None:
+    """Call a task's function, on several threads if the task is split."""
+    parts = task.parts if isinstance(task, Kernel) else 1
+    if isinstance(task, Product):
+        parts = blas.parts(task)
+        pointers = [*pointers, address(blas.routine(task))]
+    if parts > 1:
+        threads.call(builder, address(threads.ROUTINES[0]), function, parts, pointers)
+    else:
+        builder.call(function, [INDEX(0), *pointers])
+
+
+def _describe(task: Task) -> str:
     """All that a task's code depends on."""
     if isinstance(task, Kernel):
         return loops.describe(task)
     return repr([(x.shape, x.strides, x.offset, x.dtype) for x in (*task.sources, task.target)])
 
 
-def _emit(context: Any, module: Any, task: Kernel | Statement, name: str) -> Any:
+def _emit(context: Any, module: Any, task: Task, name: str) -> Any:
     if isinstance(task, Kernel):
         return loops.Emitter(context, module, task, name).function
     return (blas.emit if isinstance(task, Product) else transposes.emit)(module, task, name)

@@ -24,9 +24,8 @@ class Member:
     loop: Loop
     target: Access
     sources: list[Access]
-    stored: bool = (
-        True  # False if only this kernel needs the result, which then stays in a register
-    )
+    # False if only this kernel needs the result, which then stays in a register.
+    stored: bool = True
 
 
 class Kernel:

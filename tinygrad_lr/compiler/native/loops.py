@@ -65,7 +65,7 @@ class Emitter:
         self.scalars = Scalars(context, self.builder)
         self.bases = dict(zip(buffers, self.function.args[1:]))
         # A kernel that is split gets the index of its first loop as an argument.
-        self.indices: list[Any] = [self.function.args[0]] * (kernel.parts > 1)
+        self.indices: list[Any] = [self.function.args[0]] if kernel.parts > 1 else []
         self._nest()
         self.builder.ret_void()
 
@@ -80,42 +80,34 @@ class Emitter:
             del self.indices[len(self.indices) - len(sizes) :]
 
     def _nest(self) -> None:
-        root, sizes, scalars = (
-            self.kernel.members[-1],
-            self.kernel.sizes[len(self.indices) :],
-            self.scalars,
-        )
-        dtype, outer = root.target.buffer.array.dtype, len(sizes)
+        root, sizes = self.kernel.members[-1], self.kernel.sizes[len(self.indices) :]
         if root.loop.combine is None:
             with self._loops(sizes):
                 self._body()
-            return
-        start = scalars.constant(root.loop.initial, dtype)
-        while (
-            outer
-            and root.target.strides[outer - 1 - len(sizes)] == 0
-            and root.loop.indirect is None
-        ):
+        else:
+            self._reduction(root, root.loop.combine, sizes)
+
+    def _reduction(self, root: Member, combine: str, sizes: list[int]) -> None:
+        """The inner loops, along which the target does not move, add up in a register."""
+        builder, scalars, dtype = self.builder, self.scalars, root.target.buffer.array.dtype
+        strides, outer = root.target.strides[len(self.indices) :], len(sizes)
+        while outer and strides[outer - 1] == 0 and root.loop.indirect is None:
             outer -= 1
-        total = cgutils.alloca_once(
-            self.builder, start.type
-        )  # the inner loops add up in a register
+        inner = sizes[outer:]
+        start = scalars.constant(root.loop.initial, dtype)
+        total = cgutils.alloca_once(builder, start.type)
         with self._loops(sizes[:outer]):
-            self.builder.store(start, total)
-            with self._loops(sizes[outer:]):
+            builder.store(start, total)
+            with self._loops(inner):
                 value, index = self._body()
-                if outer < len(sizes):
-                    self.builder.store(
-                        scalars.combine(root.loop.combine, self.builder.load(total), value, dtype),
-                        total,
-                    )
-            value = self.builder.load(total) if outer < len(sizes) else value
+                if inner:
+                    combined = scalars.combine(combine, builder.load(total), value, dtype)
+                    builder.store(combined, total)
+            if inner:
+                value = builder.load(total)
             place = self._pointer(root.target, root.loop.indirect, index)
-            scalars.store(
-                scalars.combine(root.loop.combine, scalars.load(place, dtype), value, dtype),
-                place,
-                dtype,
-            )
+            combined = scalars.combine(combine, scalars.load(place, dtype), value, dtype)
+            scalars.store(combined, place, dtype)
 
     def _body(self) -> tuple[Any, Any]:
         """One turn. Stores come last, because a result may overwrite a source."""
@@ -147,19 +139,17 @@ class Emitter:
         if loop.indirect is not None:
             index = read(-1)
             return (read(0) if loop.combine else read(0, loop.indirect, index)), index
-        return self.scalars.apply(
-            loop.function, [read(i) for i in range(len(member.sources))], loop.dtypes
-        ), None
+        args = [read(i) for i in range(len(member.sources))]
+        return self.scalars.apply(loop.function, args, loop.dtypes), None
 
     def _pointer(
         self, access: Access, indirect: tuple[int, int] | None = None, index: Any = None
     ) -> Any:
         b, terms = self.builder, list(zip(self.indices, access.strides))
         if indirect is not None:  # it has been checked, but may count from the end
-            wrapped = b.select(
-                b.icmp_signed("<", index, INDEX(0)), b.add(index, INDEX(indirect[1])), index
-            )
-            terms.append((wrapped, indirect[0]))
+            axis_stride, size = indirect
+            negative = b.icmp_signed("<", index, INDEX(0))
+            terms.append((b.select(negative, b.add(index, INDEX(size)), index), axis_stride))
         place = INDEX(access.offset)
         for counter, stride in terms:
             place = b.add(place, b.mul(counter, INDEX(stride), flags=["nsw"]), flags=["nsw"])

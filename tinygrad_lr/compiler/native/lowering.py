@@ -9,7 +9,7 @@ import numpy as np
 from ... import backend
 from ...backend import Array, Shape, primitives
 from ...backend.random import sample
-from ..ir import Program, Value, filled
+from ..ir import REARRANGEMENTS, Program, Value, filled
 from . import products
 from .scalars import supports
 from .statements import Buffer, Call, Loop, Statement, View, allocate, constant
@@ -50,11 +50,9 @@ class Lowering:
     def view(self, x: Any, dtype: Any = None) -> View:
         if not isinstance(x, Value):
             return constant(np.array(x, dtype))
-        return (
-            self.views[x]
-            if x.array is None
-            else self.views.setdefault(x, constant(np.array(x.array)))
-        )
+        if x.array is not None and x not in self.views:
+            self.views[x] = constant(np.array(x.array))
+        return self.views[x]
 
     def _lower(self, step: Value) -> View:
         rule = RULES.get(step.function, _ufunc if isinstance(step.function, np.ufunc) else None)
@@ -124,13 +122,10 @@ class Lowering:
 
     def _output(self, view: View) -> Buffer:
         mine = view.buffer.kind == "scratch" and view.is_whole and view.array.flags.c_contiguous
-        buffer = (
-            view.buffer
-            if mine and view.buffer not in self.seen_by_python
-            else self.copy(view).buffer
-        )
-        buffer.kind = "output"
-        return buffer
+        if not mine or view.buffer in self.seen_by_python:
+            view = self.copy(view)
+        view.buffer.kind = "output"
+        return view.buffer
 
     def _updates(self, updates: dict[View, View]) -> None:
         """Compute a new value straight into its input where that is safe, and else copy it last."""
@@ -143,11 +138,8 @@ class Lowering:
         for old, new in updates.items():
             position, writer = writers.get(new.buffer, (-1, None))
             unread = last_read.get(old.buffer, -1) <= position
-            if (
-                unread
-                and _can_overwrite(writer, new, old)
-                and new.buffer not in self.seen_by_python
-            ):
+            private = new.buffer not in self.seen_by_python
+            if unread and private and _can_overwrite(writer, new, old):
                 new.buffer.home = old.buffer
             else:
                 target = View(Buffer(old.array, home=old.buffer), old.array)
@@ -192,40 +184,33 @@ def _rearranged(to: Lowering, step: Value, x: Value, *options: Any) -> View:
     if function is operator.getitem and ... not in options[0]:
         options = ((*options[0], ...),)
     view = to.view(x).seen(function, *options)
-    return (
-        view if view.buffer is to.view(x).buffer else to.copy(to.view(x)).seen(function, *options)
-    )
+    if view.buffer is not to.view(x).buffer:  # these strides do not allow it without a copy
+        view = to.copy(to.view(x)).seen(function, *options)
+    return view
 
 
 def _reduce(to: Lowering, step: Value, x: Value, name: str, axes: Shape, keepdims: bool) -> View:
     source, combine = to.view(x), COMBINE[name]
     shape = tuple(1 if axis in axes else n for axis, n in enumerate(x.shape))
-    order = (
-        None
-        if step in to.results
-        else tuple(np.argsort([-abs(s) for s in source.strides]).tolist())
-    )
+    like_source = tuple(np.argsort([-abs(s) for s in source.strides]).tolist())
+    order = None if step in to.results else like_source
     lanes = 16 if any(source.strides[axis] == 1 and x.shape[axis] >= 16 for axis in axes) else 1
     long = combine == "add" and step.dtype == np.float32 and x.size // step.size > LONG_SUM * lanes
     out = allocate(shape, np.float64 if long else step.dtype, order)
-    to.loop(
-        out,
-        "copy",
-        [source],
-        dtypes=[out.dtype],
-        combine=combine,
-        initial=_start(combine, out.dtype),
-    )
+    initial = _start(combine, out.dtype)
+    to.loop(out, "copy", [source], dtypes=[out.dtype], combine=combine, initial=initial)
     if long:
         out = to.loop(allocate(shape, step.dtype, order), "copy", [out], dtypes=[step.dtype])
     return out if keepdims else out.seen(np.squeeze, axes)
 
 
 def _start(combine: str, dtype: Any) -> Any:
-    if combine in ("maximum", "minimum"):
-        ends = {"f": (-math.inf, math.inf), "b": (False, True)}.get(dtype.kind)
-        return (ends or (np.iinfo(dtype).min, np.iinfo(dtype).max))[combine == "minimum"]
-    return getattr(np, combine).identity
+    """The value that a reduction starts from."""
+    if combine not in ("maximum", "minimum"):
+        return getattr(np, combine).identity
+    ends = {"f": (-math.inf, math.inf), "b": (False, True)}.get(dtype.kind)
+    lowest, highest = ends or (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    return lowest if combine == "maximum" else highest
 
 
 def _matmul(to: Lowering, step: Value, a: Value, b: Value) -> View:
@@ -257,14 +242,10 @@ def _assign(to: Lowering, step: Value, x: Value, value: Any, key: Any) -> View:
 def _concatenate(to: Lowering, step: Value, axis: int, *parts: Value) -> View:
     out, start = allocate(step.shape, step.dtype), 0
     for part in parts:
-        key = (slice(None),) * axis + (slice(start, start := start + part.shape[axis]),)
-        to.loop(
-            out.seen(operator.getitem, key),
-            "copy",
-            [to.view(part)],
-            dtypes=[step.dtype],
-            overwritten=True,
-        )
+        end = start + part.shape[axis]
+        target = out.seen(operator.getitem, (slice(None),) * axis + (slice(start, end),))
+        to.loop(target, "copy", [to.view(part)], dtypes=[step.dtype], overwritten=True)
+        start = end
     return out
 
 
@@ -284,14 +265,9 @@ def _indexed(
     """The first slice of `table` and the index, shaped to broadcast, and how the index moves it."""
     size, after = table.shape[axis], len(table.shape) - axis - 1
     to.check(to.view(index), -size, size, "index")
-    first = table.seen(
-        operator.getitem, (slice(None),) * axis + (0, *[None] * len(index.shape), ...)
-    )
-    return (
-        first,
-        to.view(index).seen(operator.getitem, (..., *[None] * after)),
-        (table.strides[axis], size),
-    )
+    key = (slice(None),) * axis + (0, *[None] * len(index.shape), ...)
+    places = to.view(index).seen(operator.getitem, (..., *[None] * after))
+    return table.seen(operator.getitem, key), places, (table.strides[axis], size)
 
 
 def _take(to: Lowering, step: Value, x: Value, index: Value, axis: int) -> View:
@@ -325,9 +301,8 @@ def _total(to: Lowering, step: Value, x: Value, axes: Shape, keepdims: bool) -> 
     return _reduce(to, step, x, "sum", axes, keepdims)
 
 
-VIEWS = [np.reshape, np.transpose, np.broadcast_to, operator.getitem, backend.windows]
 RULES: dict[Any, Any] = {
-    **dict.fromkeys(VIEWS, _rearranged),
+    **dict.fromkeys(REARRANGEMENTS, _rearranged),
     filled: lambda to, step, shape, value, dtype, device: to.view(value, dtype).spread(shape),
     np.where: _where,
     backend.erf: lambda to, step, x: _map(to, step, "erf", [x], [step.dtype]),

@@ -25,7 +25,7 @@ LANES = 16
 
 def multiply(to: Lowering, a: View, b: View, out: View) -> None:
     """out = a @ b"""
-    *batch, rows, columns = out.shape
+    rows, columns = out.shape[-2:]
     inner = a.shape[-1]
     if inner == 1:
         to.loop(out, "multiply", [a, b])
@@ -33,31 +33,38 @@ def multiply(to: Lowering, a: View, b: View, out: View) -> None:
         terms = [a.seen(np.expand_dims, -1), b.seen(np.expand_dims, -3)]
         to.loop(out.seen(np.expand_dims, -2), "multiply", terms, combine="add", initial=0)
     else:
-        a, b = (x if _suits_blas(x) else to.copy(x) for x in (a, b))
-        if not batch and a.strides[1] == b.strides[0] == out.strides[1] == 1 and _is_middling(a, b):
-            to.statements.append(Transpose(by_rows := allocate(b.shape, b.dtype), [b]))
-            b = by_rows
-        a, b = (x.spread((*batch, *x.shape[-2:])) for x in (a, b))
-        # Put first the axis of the batch that the threads can share best.
-        best = max(range(len(batch)), key=lambda i: threads.parts_of(batch[i]), default=0)
-        a, b, out = (x.seen(np.moveaxis, best, 0) for x in (a, b, out))
-        batch = list(out.shape[:-2])
-        longest, work = max(rows, inner, columns), rows * inner * columns
-        parts = min(threads.count(), work // PER_THREAD, longest // LANES) or 1
-        # Each thread takes a stretch of the longest side, which is mostly the one that it wrote
-        # itself. If the other sides are short, as in convolution, it goes in cache-sized pieces.
-        share, short = longest // parts, work // longest
-        piece = PIECE // short // LANES * LANES if short <= SHORT < longest * 8 else share
-        split = parts, min(piece, share)
-        if split == (1, longest) or math.prod(batch) > FEW:
-            to.statements.append(Product(out, [a, b]))
-            return
-        for index in np.ndindex(*batch):
-            x, y, z = (view.seen(operator.getitem, index) for view in (a, b, out))
-            if longest == rows:
-                x, y, z = (view.seen(np.transpose) for view in (y, x, z))
-            along = _along_columns if longest in (rows, columns) else _along_inner
-            along(to, x, y, z, split)
+        _on_blas(to, a, b, out)
+
+
+def _on_blas(to: Lowering, a: View, b: View, out: View) -> None:
+    *batch, rows, columns = out.shape
+    inner = a.shape[-1]
+    a, b = (x if _suits_blas(x) else to.copy(x) for x in (a, b))
+    if not batch and a.strides[1] == b.strides[0] == out.strides[1] == 1 and _is_middling(a, b):
+        by_rows = allocate(b.shape, b.dtype)
+        to.statements.append(Transpose(by_rows, [b]))
+        b = by_rows
+    a, b = (x.spread((*batch, *x.shape[-2:])) for x in (a, b))
+    # Put first the axis of the batch that the threads can share best.
+    best = max(range(len(batch)), key=lambda i: threads.parts_of(batch[i]), default=0)
+    a, b, out = (x.seen(np.moveaxis, best, 0) for x in (a, b, out))
+    batch = list(out.shape[:-2])
+    longest, work = max(rows, inner, columns), rows * inner * columns
+    parts = min(threads.count(), work // PER_THREAD, longest // LANES) or 1
+    # Each thread takes a stretch of the longest side, which is mostly the one that it wrote
+    # itself. If the other sides are short, as in convolution, it goes in cache-sized pieces.
+    share, short = longest // parts, work // longest
+    piece = PIECE // short // LANES * LANES if short <= SHORT < longest * 8 else share
+    split = parts, min(piece, share)
+    if split == (1, longest) or math.prod(batch) > FEW:
+        to.statements.append(Product(out, [a, b]))
+        return
+    for index in np.ndindex(*batch):
+        x, y, z = (view.seen(operator.getitem, index) for view in (a, b, out))
+        if longest == rows:
+            x, y, z = (view.seen(np.transpose) for view in (y, x, z))
+        along = _along_columns if longest in (rows, columns) else _along_inner
+        along(to, x, y, z, split)
 
 
 def _is_middling(a: View, b: View) -> bool:
@@ -90,7 +97,7 @@ def _along_inner(to: Lowering, a: View, b: View, out: View, split: Shape) -> Non
     """Each thread adds up its own pieces, and a last loop adds up the threads."""
     (left, left_rest), (right, right_rest) = _pieces(a, split), _pieces(b.seen(np.transpose), split)
     parts, count = left.shape[:2]
-    sums = allocate((parts + bool(left_rest.array.size), *out.shape), out.dtype)
+    sums = allocate((parts + 1 if left_rest.array.size else parts, *out.shape), out.dtype)
     targets = sums.seen(lambda x: x[:parts, None]).spread((parts, count, *out.shape))
     to.statements.append(Product(targets, [left, right.seen(lambda x: x.mT)]))
     if left_rest.array.size:

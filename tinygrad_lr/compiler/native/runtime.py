@@ -39,7 +39,7 @@ class Native:
         entry = Entry(self.tasks, lowered.passed + lowered.outputs, numbers)
         self.function = entry.compile()
         self.scratch = arena.place([buffers_of(task) for task in self.tasks])
-        self.arrays = [self._memory(x) for x in entry.table if isinstance(x, Buffer)]
+        self.arrays = [self.scratch.get(x, x.array) for x in entry.table if isinstance(x, Buffer)]
         routines = [blas.address("sgemm"), blas.address("dgemm"), *threads.addresses()]
         self.table = np.array([array.ctypes.data for array in self.arrays] + routines, np.uintp)
         self.address = self.table.ctypes.data
@@ -49,12 +49,11 @@ class Native:
         self.leaves = any(isinstance(task, Call) and not task.only_if for task in self.tasks)
         self.lock = threading.Lock()
 
-    def _memory(self, buffer: Buffer) -> Any:
-        return self.scratch.get(buffer, buffer.array)
-
     def _real(self, x: Any) -> Any:
-        if not isinstance(x, View) or x.buffer.kind != "scratch":
-            return x.array if isinstance(x, View) else x
+        if not isinstance(x, View):
+            return x
+        if x.buffer.kind != "scratch":
+            return x.array
         start = x.offset * x.dtype.itemsize if x.array.size else 0
         return np.ndarray(x.shape, x.dtype, self.scratch[x.buffer], start, x.array.strides)
 

@@ -34,7 +34,7 @@ def _loop_name(ufunc: np.ufunc, dtypes: Sequence[Any]) -> str:
 
 def supports(ufunc: np.ufunc, dtypes: Sequence[Any]) -> bool:
     """Whether native code gives what NumPy gives."""
-    names = ANY_DTYPE + FLOATS_ONLY * all(dtype.kind == "f" for dtype in dtypes)
+    names = ANY_DTYPE + FLOATS_ONLY if all(dtype.kind == "f" for dtype in dtypes) else ANY_DTYPE
     known = ufunc.__name__ in names and ufunc is getattr(np, ufunc.__name__)
     return known and _loop_name(ufunc, dtypes) in ufunc_db.get_ufunc_info(ufunc)
 

@@ -62,9 +62,8 @@ def average_gradients(parameters: Iterable[Tensor], weight: float = 1) -> None:
     *parts, present, total = np.split(message, ends)
     for i, (param, part) in enumerate(zip(params, parts)):
         if param.grad is not None and weight > 0:  # the mean loss of no rows is NaN
-            np.multiply(
-                backend.to_host(param.grad._array).ravel(), message.dtype.type(weight), part
-            )
+            grad = backend.to_host(param.grad._array).ravel()
+            np.multiply(grad, message.dtype.type(weight), out=part)
             present[i] = 1
     total[0] = weight
     _job().sum(message)
@@ -80,7 +79,8 @@ class _Job:
             from mpi4py import MPI
         except ImportError as error:
             raise ImportError("this needs mpi4py: pip install 'tinygrad-lr[mpi]'") from error
-        self.mpi, self.world, self.exchanges = MPI, MPI.COMM_WORLD.Dup(), 0
+        self.mpi, self.world = MPI, MPI.COMM_WORLD.Dup()
+        self.exchanges = 0
         if self.world.size > 1:
             sys.excepthook = _end_all_ranks
         # On leaving, each rank tells the next how many exchanges it took part in.
@@ -100,6 +100,7 @@ class _Job:
         self.wait(self.world.Iallreduce(self.mpi.IN_PLACE, array))
 
     def wait(self, request: Any) -> None:
+        """Wait for one exchange to finish, or raise if a rank has left without taking part."""
         self.exchanges += 1
         while not request.Test():
             if self.farewell.Test() and self.last_exchange[0] < self.exchanges:
@@ -119,11 +120,12 @@ def _end_all_ranks(*error: Any) -> None:
     _report(*error)
     sys.stdout.flush()
     print("tinygrad_lr: one rank has failed, so all of them stop", file=sys.stderr, flush=True)
-    if _job.cache_info().currsize:
+    if _job.cache_info().currsize:  # MPI has started
         _job().world.Abort(1)
     signal.raise_signal(signal.SIGTERM)  # before MPI has started, only a signal alerts mpiexec
 
 
-_job, _report = functools.cache(_Job), sys.excepthook
+_job = functools.cache(_Job)  # MPI starts on the first call
+_report = sys.excepthook
 if int(os.environ.get("PMI_SIZE", 1)) > 1:  # set by MPICH's mpiexec
     sys.excepthook = _end_all_ranks

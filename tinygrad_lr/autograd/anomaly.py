@@ -51,7 +51,9 @@ def flaw(*values: Any) -> str | None:
     """The worst that these arrays, tensors or numbers hold: "NaN", "infinity" or None."""
     arrays = [numbers(x) for x in values if isinstance(x, float) or hasattr(x, "dtype")]
     bad = [array for array in arrays if not np.isfinite(array).all()]
-    return "NaN" if any(np.isnan(array).any() for array in bad) else "infinity" if bad else None
+    if not bad:
+        return None
+    return "NaN" if any(np.isnan(array).any() for array in bad) else "infinity"
 
 
 class AnomalyWatcher(Watcher):
@@ -72,8 +74,12 @@ class AnomalyWatcher(Watcher):
         made = flaw(share)
         if made is None or node.op is None:
             return
-        masked = made == "NaN" and is_masked(numbers(grad), numbers(raw))
-        fix = BAD_INPUT if flaw(grad) else MASKED if masked else usual_fix(node.op.name)
+        if flaw(grad):
+            fix = BAD_INPUT
+        elif made == "NaN" and is_masked(numbers(grad), numbers(raw)):
+            fix = MASKED
+        else:
+            fix = usual_fix(node.op.name)
         raise RuntimeError(
             f"the rule for {edge[1].input!r} of {node.op.name} returned {made} in the backward "
             f"pass. The op ran at {describe_site(node.site)}. {fix}"

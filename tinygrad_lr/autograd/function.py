@@ -42,9 +42,11 @@ class Function:
         tracked = [mode.recording and getattr(arg, "requires_grad", False) for arg in args]
         ctx = Context(tuple(tracked))
         with no_grad():
-            result = cls.forward(*args) if cls.setup_context else cls.forward(ctx, *args)
             if cls.setup_context:
+                result = cls.forward(*args)
                 cls.setup_context(ctx, args, result)
+            else:
+                result = cls.forward(ctx, *args)
         outputs = result if isinstance(result, tuple) else (result,)
         packing = Packing([None if id(x) in ctx._constant else x for x in outputs])
         if not any(tracked) or not packing.layout:
@@ -52,17 +54,19 @@ class Function:
 
         # A saved output comes back from the node, so that it can be differentiated again. The
         # others are copied as they are now, since a recorded write would change the same object.
-        places, blanks = {id(outputs[i]): i for i in packing.layout}, [None] * len(outputs)
+        places = {id(outputs[i]): i for i in packing.layout}
         saved = [
             x if x is None else places.get(id(x), wrap(x._array, x._node))
             for x in ctx.saved_tensors
         ]
+        blanks = [None] * len(outputs)
 
         def backward(grad: Tensor, out: Tensor) -> list[Any]:
             values = packing.unpack(out, blanks)
             ctx.saved_tensors = tuple(values[x] if isinstance(x, int) else x for x in saved)
             grads = cls.backward(ctx, *packing.unpack(grad, blanks))
-            grads, ctx.saved_tensors = grads if isinstance(grads, tuple) else (grads,), ()
+            ctx.saved_tensors = ()
+            grads = grads if isinstance(grads, tuple) else (grads,)
             if not all(x is None or isinstance(x, Tensor) for x in grads):
                 raise TypeError(f"{cls.__name__}.backward must return a Tensor or None per input")
             if len(grads) < len(tracked) or any(x is not None for x in grads[len(tracked) :]):

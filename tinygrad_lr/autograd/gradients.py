@@ -21,6 +21,7 @@ def _listed(tensors: Any) -> list[Any]:
 
 
 def _seeds(outputs: Tensors, gradients: Any, create_graph: bool) -> dict[Node, Array]:
+    """The gradient that each output's node starts with. An output listed twice gets the sum."""
     tensors = _listed(outputs)
     gradients = [None] * len(tensors) if gradients is None else _listed(gradients)
     if len(gradients) != len(tensors):
@@ -59,8 +60,10 @@ def grad(
         for position, (x, node) in enumerate(zip(tensors, nodes)):
             if node in found:
                 results.append(_own(found[node], x))
-            elif allow_unused or materialize_grads:
-                results.append(x.new_zeros(x.shape) if materialize_grads else None)
+            elif materialize_grads:
+                results.append(x.new_zeros(x.shape))
+            elif allow_unused:
+                results.append(None)
             else:
                 raise RuntimeError(
                     f"the outputs were not computed from input {position}: look for a detach() or "
@@ -70,6 +73,7 @@ def grad(
 
 
 def _own(gradient: Array, input: Tensor) -> Any:
+    """A gradient as a tensor that shares its memory with nothing."""
     if not isinstance(gradient, Tensor):
         return wrap(backend.copy(gradient))
     return _depending_on(gradient, input)

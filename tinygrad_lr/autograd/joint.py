@@ -26,14 +26,16 @@ class Joint:
         self.waiting: dict[int, Tensor | None] = {}
 
     def gradient(self, grad: Array, out: Array, position: int) -> Array:
+        """The gradient of the input at `position`: a tensor if `grad` is one, else an array."""
         tensors = [x if isinstance(x, Tensor) else wrap(x) for x in (grad, out)]
+        seed, result = tensors
         if grad is not self.grad or position not in self.waiting:
-            self.waiting = dict(enumerate(self.backward(tensors[0].clone(), tensors[1])))
+            self.waiting = dict(enumerate(self.backward(seed.clone(), result)))
         found = self.waiting.pop(position)
         self.grad = grad if self.waiting else None
-        if found is not None and tensors[0].requires_grad and not found.requires_grad:
+        if found is not None and seed.requires_grad and not found.requires_grad:
             return first_order_only(self.op, f"{self.op.name}.backward", found._array, tensors)
-        found = tensors[0].new_zeros(self.shapes[position]) if found is None else found
+        found = seed.new_zeros(self.shapes[position]) if found is None else found
         return found if isinstance(grad, Tensor) else found._array
 
 
@@ -58,8 +60,10 @@ def record(
     op: Op, out: Tensor, inputs: list[Node], backward: Backward, saved: list[Tensor]
 ) -> Tensor:
     """A copy of `out` whose gradient goes to `inputs` by way of `backward`."""
-    array, joint = backend.copy(out._array), Joint(op, backward, [node.shape for node in inputs])
+    array = backend.copy(out._array)
+    joint = Joint(op, backward, [node.shape for node in inputs])
     values = [joint, tuple(x._array for x in saved), array]
+    # The inputs come after `joint` and `saved_tensors` among the forward's parameters.
     rules = [op.rules.get(i) or op.other_rule(i) for i in range(2, 2 + len(inputs))]
     edges = [(node, rule, rule.pick(values)) for node, rule in zip(inputs, rules)]
     result = wrap(array, Node(array, op, edges, call_site()))
@@ -79,15 +83,16 @@ class Packing:
         }
 
     def pack(self, outputs: Sequence[Any]) -> Tensor:
+        """The floating outputs as one tensor."""
         parts = [outputs[i] for i in self.layout]
         return parts[0] if len(parts) == 1 else cat([x.reshape(-1) for x in parts])
 
     def unpack(self, packed: Tensor, others: Sequence[Any]) -> list[Any]:
         """`others`, with the floating outputs taken from `packed`."""
         outputs, start = list(others), 0
+        single = len(self.layout) == 1
         for i, (shape, dtype) in self.layout.items():
             end = start + math.prod(shape)
-            single = len(self.layout) == 1
             outputs[i] = packed if single else packed[start:end].reshape(shape).to(dtype).clone()
             start = end
         return outputs

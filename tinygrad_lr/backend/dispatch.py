@@ -106,6 +106,7 @@ class ArrayLike(Wrapper, np.lib.mixins.NDArrayOperatorsMixin):
 
 @functools.cache
 def _accepts(rewrite: Callable[..., Any], count: int, keywords: tuple[str, ...]) -> bool:
+    """Whether `rewrite` can be called with `count` positional arguments and these keywords."""
     import inspect
 
     try:

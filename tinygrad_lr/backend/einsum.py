@@ -20,7 +20,8 @@ def einsum(equation: str, *operands: Array) -> Array:
         y, others = pending.pop(0)
         needed = output + "".join(term for _, term in pending)
         x, letters = _sum_out(x, letters, needed + others)
-        x, letters = _contract(x, letters, *_sum_out(y, others, needed + letters), needed)
+        y, others = _sum_out(y, others, needed + letters)
+        x, letters = _contract(x, letters, y, others, needed)
     x, letters = _sum_out(x, letters, output)
     return np.transpose(x, tuple(letters.index(letter) for letter in output))
 
@@ -34,6 +35,7 @@ def _parse(equation: str, ranks: list[int]) -> tuple[list[str], str]:
     if not arrow:
         output = "..." + "".join(sorted(c for c in left if c.isalpha() and left.count(c) == 1))
     spare = "".join(letter for letter in string.ascii_letters if letter not in equation)
+    # Each "..." hides the axes that its term does not name. They get spare letters, from the right.
     hidden = [rank - len(term) + 3 if "..." in term else 0 for term, rank in zip(terms, ranks)]
     dots = spare[: max(hidden)]
     terms = [term.replace("...", dots[len(dots) - n :]) for term, n in zip(terms, hidden)]
@@ -59,11 +61,13 @@ def _diagonals(x: Array, letters: str) -> tuple[Array, str]:
 
 
 def _arrange(x: Array, letters: str, wanted: str) -> tuple[Array, str]:
+    """`x` transposed so that its letters read as `wanted`."""
     order = sorted(range(len(letters)), key=lambda axis: wanted.index(letters[axis]))
     return (x if letters == wanted else np.transpose(x, order)), wanted
 
 
 def _sum_out(x: Array, letters: str, needed: str) -> tuple[Array, str]:
+    """`x` summed over the letters that are not `needed`, and the letters that are left."""
     axes = tuple(axis for axis, letter in enumerate(letters) if letter not in needed)
     return (np.sum(x, axis=axes) if axes else x), "".join(c for c in letters if c in needed)
 

@@ -14,6 +14,11 @@ from .primitives import cast, check_range, concatenate, scatter, take
 ALL = slice(None)
 
 
+def on_axis(axis: int, item: Any) -> tuple[Any, ...]:
+    """The key that applies `item` to one axis: `x[on_axis(2, i)]` is `x[:, :, i]`."""
+    return (ALL,) * axis + (item,)
+
+
 def split_key(key: tuple[Any, ...], shape: Shape) -> tuple[tuple[Any, ...], dict[int, Array]]:
     """Split an index in two: a key of integers and slices, and the arrays that apply after it.
 
@@ -32,9 +37,11 @@ def split_key(key: tuple[Any, ...], shape: Shape) -> tuple[tuple[Any, ...], dict
         elif not hasattr(item, "shape"):
             basic.append(item)
         elif item.dtype.kind == "b":
-            _check_mask(item, shape[source : source + width])
+            sizes = shape[source : source + width]
+            if item.shape != sizes:
+                raise IndexError(f"a mask of shape {item.shape} cannot index axes of sizes {sizes}")
             positions = np.nonzero(np.atleast_1d(to_host(item)))
-            basic += [ALL] * width or [None]
+            basic += [ALL] * width if width else [None]  # a 0-d mask adds an axis
             arrays.update(enumerate(positions, axis))
         elif item.dtype.kind in "iu":
             basic.append(ALL)
@@ -51,11 +58,6 @@ def _axes_used(item: Any) -> int:
     if item is None or item is ...:
         return 0
     return item.ndim if hasattr(item, "shape") and item.dtype.kind == "b" else 1
-
-
-def _check_mask(mask: Array, shape: Shape) -> None:
-    if mask.shape != shape:
-        raise IndexError(f"a mask of shape {mask.shape} cannot index axes of sizes {shape}")
 
 
 def _int64(index: Array) -> Array:
@@ -80,9 +82,8 @@ def flat_places(shape: Shape, index: Array, axis: int) -> Array:
     starts = 0
     for i, n in enumerate(index.shape):
         if i != axis and n != 1:
-            starts = (
-                starts + arange(n, index).reshape((n,) + (1,) * (len(shape) - i - 1)) * strides[i]
-            )
+            positions = arange(n, index).reshape((n,) + (1,) * (len(shape) - i - 1))
+            starts = starts + positions * strides[i]
     return starts + (_int64(index) if strides[axis] == 1 else _int64(index) * strides[axis])
 
 
@@ -104,6 +105,7 @@ def _merged(x: Array, axes: Shape) -> tuple[Array, int]:
 
 
 def _unmerged(x: Array, shape: Shape, axes: Shape) -> Array:
+    """The reverse of `_merged`, for an array that had `shape`."""
     if order := _order(len(shape), axes):
         return np.moveaxis(x.reshape(tuple(shape[axis] for axis in order)), range(len(axes)), axes)
     return x if x.shape == shape else x.reshape(shape)
@@ -117,7 +119,8 @@ def select(x: Array, axes: Shape, indices: Sequence[Array]) -> Array:
 
 def unselect(values: Array, shape: Shape, axes: Shape, indices: Sequence[Array]) -> Array:
     """The reverse of `select`: zeros of `shape`, with the values added where they came from."""
-    first, size = 0 if _order(len(shape), axes) else axes[0], math.prod(shape[i] for i in axes)
+    first = 0 if _order(len(shape), axes) else axes[0]
+    size = math.prod(shape[i] for i in axes)
     out = scatter(values, _flat_index(shape, axes, indices), first, size, "add")
     return _unmerged(out, shape, axes)
 
@@ -127,11 +130,12 @@ def replace(x: Array, values: Array, axes: Shape, indices: Sequence[Array]) -> A
 
     It lays the values after the old elements and takes from both, so it needs no rule of its own.
     """
-    index, (old, axis) = _flat_index(x.shape, axes, indices), _merged(x, axes)
+    index = _flat_index(x.shape, axes, indices)
+    old, axis = _merged(x, axes)
     before, size, after = old.shape[:axis], old.shape[axis], old.shape[axis + 1 :]
-    new = np.broadcast_to(values, before + index.shape + after).reshape(
-        (*before, index.size, *after)
-    )
+    values = np.broadcast_to(values, before + index.shape + after)
+    new = values.reshape((*before, index.size, *after))
+    # Old elements are numbered from 0 and new ones from `size`. Each place takes its highest.
     writers = scatter(arange(index.size, x) + size, index.reshape(-1), 0, size, "maximum")
     sources = np.maximum(writers, arange(size, x))
     return _unmerged(take(concatenate(axis, old, new), sources, axis), x.shape, axes)

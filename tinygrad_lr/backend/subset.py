@@ -16,7 +16,7 @@ from . import primitives as p
 from .devices import arange
 from .dispatch import Array, Function, Shape, Wrapper, call
 from .einsum import einsum
-from .indexing import getitem, select
+from .indexing import getitem, on_axis, select
 from .summation import total
 
 
@@ -39,17 +39,13 @@ def _shape(shape: Any) -> Shape:
     return tuple(map(operator.index, shape if isinstance(shape, Sequence) else (shape,)))
 
 
-def _at(axis: int, item: Any) -> tuple[Any, ...]:
-    return (slice(None),) * axis + (item,)
-
-
 # Shapes
 
 
 @rewrites(np.reshape)
 def reshape(a: Array, shape: Any) -> Array:
     shape, size = _shape(shape), math.prod(a.shape)
-    rest = -math.prod(shape)
+    rest = -math.prod(shape)  # the product of the other sizes, if one of them is -1
     fitted = tuple(size // rest if n == -1 and rest > 0 else n for n in shape)
     if math.prod(fitted) != size or min(fitted, default=0) < 0:
         raise ValueError(f"cannot reshape {a.shape}, which has {size} elements, into {shape}")
@@ -72,9 +68,10 @@ def swapaxes(a: Array, axis1: int, axis2: int) -> Array:
 
 @rewrites(np.moveaxis)
 def moveaxis(a: Array, source: Any, destination: Any) -> Array:
-    ends = [normalize_axis_tuple(x, a.ndim) for x in (destination, source)]
-    moved = dict(zip(*ends, strict=True))
-    others = (axis for axis in range(a.ndim) if axis not in moved.values())
+    destination = normalize_axis_tuple(destination, a.ndim)
+    source = normalize_axis_tuple(source, a.ndim)
+    moved = dict(zip(destination, source, strict=True))
+    others = (axis for axis in range(a.ndim) if axis not in source)
     return transpose(a, [moved[i] if i in moved else next(others) for i in range(a.ndim)])
 
 
@@ -114,7 +111,7 @@ def roll(a: Array, shift: Any, axis: Any = None) -> Array:
     for steps, along in np.broadcast(shift, axis):
         along = normalize_axis_index(along, a.ndim)
         cut = -int(steps) % max(a.shape[along], 1)
-        a = concatenate([a[_at(along, slice(cut, None))], a[_at(along, slice(cut))]], along)
+        a = concatenate([a[on_axis(along, slice(cut, None))], a[on_axis(along, slice(cut))]], along)
     return a
 
 
@@ -147,11 +144,14 @@ def full_like(a: Array, fill_value: float, dtype: Any = None, *, shape: Any = No
 @rewrites(np.take_along_axis)
 def take_along_axis(arr: Array, indices: Array, axis: int = -1) -> Array:
     axis = normalize_axis_index(axis, arr.ndim)
-    own = [arange(n, arr).reshape((n,) + (1,) * i) for i, n in enumerate(arr.shape[::-1])][::-1]
+    # Every other axis is indexed by its own positions, shaped to broadcast.
+    shapes = [(n,) + (1,) * (arr.ndim - i - 1) for i, n in enumerate(arr.shape)]
+    own = [arange(shape[0], arr).reshape(shape) for shape in shapes]
     return select(arr, tuple(range(arr.ndim)), [*own[:axis], indices, *own[axis + 1 :]])
 
 
 def _above_diagonal(m: Array) -> Array:
+    """How far each element of a matrix lies above the main diagonal."""
     if m.ndim < 2:
         raise ValueError(f"tril and triu take matrices, not shape {m.shape}")
     return arange(m.shape[-1], m) - arange(m.shape[-2], m)[:, None]
@@ -194,6 +194,11 @@ def mean(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
 def var(a: Array, axis: Any = None, *, ddof: int = 0, keepdims: bool = False) -> Array:
     squares = np.square(a - mean(a, axis, keepdims=True))
     return sum(squares, axis, keepdims=keepdims) / (_count(a, axis) - ddof)
+
+
+@rewrites(np.std)
+def std(a: Array, axis: Any = None, *, ddof: int = 0, keepdims: bool = False) -> Array:
+    return np.sqrt(var(a, axis, ddof=ddof, keepdims=keepdims))
 
 
 def _count(a: Array, axis: Any) -> int:
@@ -259,7 +264,6 @@ Wrapper.rewrites |= {
     np.triu: lambda m, k=0: np.where(_above_diagonal(m) >= k, m, m.dtype.type(0)),
     np.trace: lambda a, offset=0, axis1=0, axis2=1: sum(diagonal(a, offset, axis1, axis2), -1),
     np.outer: lambda a, b: reshape(a, (-1, 1)) * reshape(b, -1),
-    np.std: functools.wraps(var)(lambda *args, **options: np.sqrt(var(*args, **options))),
     np.add.reduce: lambda a, axis=0, *, keepdims=False: sum(a, axis, keepdims=keepdims),
     np.argsort: lambda a, axis=-1: along("argsort", a, axis),
     np.sort: lambda a, axis=-1: take_along_axis(a, along("argsort", a, axis), axis),
@@ -270,8 +274,11 @@ Wrapper.rewrites |= {
     np.linalg.cholesky: lambda a: p.cholesky(a),
     np.linalg.det: lambda a: call(np.linalg.det, a),
     np.linalg.slogdet: lambda a: (p.slogdet(a, 0), p.slogdet(a, 1)),
+    np.max: functools.partial(_reduce, "max"),
     np.amax: functools.partial(_reduce, "max"),
+    np.min: functools.partial(_reduce, "min"),
     np.amin: functools.partial(_reduce, "min"),
+    np.prod: functools.partial(_reduce, "prod"),
+    np.any: functools.partial(_reduce, "any"),
+    np.all: functools.partial(_reduce, "all"),
 }
-for _name in ("max", "min", "prod", "any", "all"):
-    rewrites(getattr(np, _name))(functools.partial(_reduce, _name))

@@ -12,9 +12,8 @@ import numpy as np
 from .. import backend
 from ..backend import Array, ForeignCall, Shape, call, primitives
 from ..backend.dispatch import ArrayLike
+from ..backend.indexing import ALL
 from ..ops.linalg import as_rows
-
-ALL = slice(None)
 
 
 class Batched(ArrayLike):
@@ -41,7 +40,7 @@ class Batched(ArrayLike):
 
     def __setitem__(self, key: Any, value: Array) -> None:
         if getattr(value, "depth", 0) > self.depth:
-            value.concrete()
+            value.concrete()  # raises: an inner vmap's batch does not fit in this array
         self.base[...] = self.aligned(backend.assign(self, value, key), self.ndim)
 
     def handle(self, function: Callable[..., Any], args: tuple[Any, ...]) -> Array:
@@ -108,7 +107,7 @@ def _scatter(b: Batched, values: Array, index: Array, axis: int, size: int, comb
 
 
 def _assign(b: Batched, x: Array, value: Array, key: tuple[Any, ...]) -> Array:
-    rank = np.broadcast_to(False, x.shape)[key].ndim
+    rank = np.broadcast_to(False, x.shape)[key].ndim  # of x[key], without making it
     return backend.assign(b.spread(x), b.aligned(value, rank), (ALL, *key))
 
 
@@ -120,9 +119,18 @@ def _opaque(b: Batched, function: Callable[..., Any], *args: Any) -> Array:
 
 # These need only their arguments aligned, as ufuncs do.
 ALIGNED = {
-    *(np.where, backend.solve, backend.inv, np.linalg.det, backend.cholesky),
-    *(backend.cast, backend.copy, backend.transfer, backend.erf, backend.check_range),
-    *(backend.cofactor, primitives.slogdet),
+    np.where,
+    backend.cast,
+    backend.copy,
+    backend.transfer,
+    backend.erf,
+    backend.check_range,
+    backend.solve,
+    backend.inv,
+    backend.cholesky,
+    backend.cofactor,
+    np.linalg.det,
+    primitives.slogdet,
 }
 RULES: dict[Any, Callable[..., Array]] = {
     np.matmul: _matmul,

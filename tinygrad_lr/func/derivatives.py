@@ -44,7 +44,12 @@ def vjp(func: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]
         outputs, seeds = [x for x, _ in pairs], [seed for _, seed in pairs]
         record = mode.recording and (nested or any(seed.requires_grad for seed in seeds))
         grads = autograd.grad(
-            outputs, leaves(variables), seeds, True, record, materialize_grads=True
+            outputs,
+            leaves(variables),
+            seeds,
+            retain_graph=True,
+            create_graph=record,
+            materialize_grads=True,
         )
         return rebuild(primals, grads)
 
@@ -80,7 +85,7 @@ def jvp(
 
 
 def _vjp_by(func: Function, argnums: Argnums, has_aux: bool, args: Any, kwargs: Any) -> Any:
-    """`vjp` by the chosen arguments, which it treats as one primal, and that primal."""
+    """The chosen arguments as one primal, followed by what `vjp` returns for that primal."""
     positions = (argnums,) if isinstance(argnums, int) else argnums
     if not all(-len(args) <= i < len(args) for i in positions):
         raise IndexError(f"argnums is {argnums}, but there are {len(args)} positional arguments")
@@ -124,9 +129,8 @@ def _on_basis(linear: Function, tree: Any, index: int) -> Any:
     basis = eye(x.numel(), dtype=x.dtype, device=x.device).reshape(x.numel(), *x.shape)
 
     def on_unit(unit: Tensor) -> Any:
-        return linear(
-            rebuild(tree, [unit if i == index else zeros_like(y) for i, y in enumerate(parts)])
-        )
+        vector = [unit if i == index else zeros_like(y) for i, y in enumerate(parts)]
+        return linear(rebuild(tree, vector))
 
     return vmap(on_unit)(basis)
 
@@ -152,13 +156,10 @@ def jacfwd(func: Function, argnums: Argnums = 0, has_aux: bool = False) -> Funct
         primal, output, pullback, *aux = _vjp_by(func, argnums, has_aux, args, kwargs)
         push, inputs = _pushforward(output, pullback), leaves(primal)
         columns = [leaves(_on_basis(push, (primal,), i)) for i in range(len(inputs))]
-        blocks = [
-            rebuild(
-                primal,
-                [c[j].movedim(0, -1).reshape(y.shape + x.shape) for c, x in zip(columns, inputs)],
-            )
-            for j, y in enumerate(leaves(output))
-        ]
+        blocks = []
+        for j, y in enumerate(leaves(output)):
+            row = [c[j].movedim(0, -1).reshape(y.shape + x.shape) for c, x in zip(columns, inputs)]
+            blocks.append(rebuild(primal, row))
         return (rebuild(output, blocks), *aux) if has_aux else rebuild(output, blocks)
 
     return jacobian

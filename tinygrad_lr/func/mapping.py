@@ -11,7 +11,7 @@ import numpy as np
 from ..backend import Array, Shape, context
 from ..core.op import op, registry
 from ..core.tensor import Tensor
-from ..ops.views import lineage, pin
+from ..ops.views import pin, root_of
 from .batched import Batched
 from .trees import leaves, tree_map
 
@@ -38,11 +38,12 @@ class Batch:
             return np.copy(np.broadcast_to(x, (self.size, *x.shape)))
         if isinstance(x, Tensor):
             return _leave_vmap(x, self)
-        return (
-            x.base if x.batch is self else Batched(np.swapaxes(self.leave(x.base), 0, 1), x.batch)
-        )
+        if x.batch is self:
+            return x.base
+        return Batched(np.swapaxes(self.leave(x.base), 0, 1), x.batch)
 
     def is_in(self, x: Array) -> bool:
+        """Whether this batch is one of the hidden axes of `x`."""
         return self in getattr(x._array if isinstance(x, Tensor) else x, "batches", ())
 
     def sum_if_finished(self, grad: Array) -> Array:
@@ -79,6 +80,7 @@ registry -= {_enter_vmap, _leave_vmap}  # they only make sense as a pair, inside
 
 @contextlib.contextmanager
 def _running(batch: Batch, randomness: str) -> Iterator[None]:
+    """While the mapped function runs, random draws follow `randomness`."""
     outer = context.drawn
 
     def drawn(sample: Callable[..., Array], shape: Shape, *options: Any) -> Array:
@@ -129,7 +131,7 @@ def vmap(
                 raise ValueError(f"vmap cannot return {x!r} with out_dims={dim}")
             if dim is None:
                 return x
-            is_argument = not lineage(x)[-1]._alias.recorded
+            is_argument = not root_of(x)._alias.recorded
             outside = _shared(batch.leave, x.clone() if is_argument else x)
             return outside.movedim(0, dim) if dim else outside
 
@@ -140,6 +142,7 @@ def vmap(
 
 
 def _shared(convert: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+    """`convert(x)`, with a note on both that they share memory."""
     result = convert(x)
     pin(x, result)
     return result

@@ -18,9 +18,8 @@ def functional_call(
 ) -> Any:
     """`module(*args, **kwargs)` with the named parameters and buffers replaced for this call."""
     dicts = parameter_and_buffer_dicts
-    given = (
-        dict(dicts) if isinstance(dicts, Mapping) else {k: v for d in dicts for k, v in d.items()}
-    )
+    dicts = [dicts] if isinstance(dicts, Mapping) else dicts
+    given = {name: value for named in dicts for name, value in named.items()}
     current = module.state_dict(keep_vars=True)
     if unknown := [name for name in given if name not in current]:
         raise KeyError(f"the module has no {unknown}: its tensors are {list(current)}")

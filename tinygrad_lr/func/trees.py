@@ -3,19 +3,19 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
+BRANCHES = (tuple, list, dict)  # anything else is a leaf
+
 
 def tree_map(function: Callable[..., Any], tree: Any, *others: Any) -> Any:
     """`function` on each leaf. Where one of `others` ends early, its leaf serves all below."""
-    if not isinstance(tree, (tuple, list, dict)):
+    if not isinstance(tree, BRANCHES):
         return function(tree, *others)
-    nested = [other for other in others if isinstance(other, (tuple, list, dict))]
+    nested = [other for other in others if isinstance(other, BRANCHES)]
     if any(len(other) != len(tree) for other in nested):
         raise ValueError(f"expected {len(tree)} entries, one each, not {[len(o) for o in nested]}")
 
     def branch(key: Any) -> Any:
-        parts = [
-            other[key] if isinstance(other, (tuple, list, dict)) else other for other in others
-        ]
+        parts = [other[key] if isinstance(other, BRANCHES) else other for other in others]
         return tree_map(function, tree[key], *parts)
 
     if isinstance(tree, dict):

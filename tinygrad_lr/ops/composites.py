@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ..backend import on_axis
 from ..core.tensor import Tensor
 from .arithmetic import Operand
 from .dims import Dims, numpy_names, one_axis
@@ -70,9 +71,9 @@ def cumprod(input: Tensor, dim: int) -> Tensor:
 @numpy_names
 def diff(input: Tensor, n: int = 1, dim: int = -1) -> Tensor:
     """input[i + 1] - input[i] along `dim`, `n` times over."""
-    before = (slice(None),) * one_axis(dim, input.ndim)
+    axis = one_axis(dim, input.ndim)
     for _ in range(n):
-        input = input[(*before, slice(1, None))] - input[(*before, slice(-1))]
+        input = input[on_axis(axis, slice(1, None))] - input[on_axis(axis, slice(-1))]
     return input
 
 
@@ -89,7 +90,7 @@ def unflatten(input: Tensor, dim: int, sizes: Sequence[int]) -> Tensor:
 
 def hstack(tensors: Sequence[Tensor]) -> Tensor:
     """Matrices side by side, or vectors end to end."""
-    return cat([x if x.ndim else x[None] for x in tensors], int(tensors[0].ndim > 1))
+    return cat([x if x.ndim else x[None] for x in tensors], 1 if tensors[0].ndim > 1 else 0)
 
 
 def vstack(tensors: Sequence[Tensor]) -> Tensor:

@@ -151,8 +151,9 @@ def reduce(self: Tensor) -> tuple[Any, ...]:
     """How `pickle` and `copy` rebuild a tensor. The result never shares memory with it."""
     if not self.is_leaf:
         raise RuntimeError("only a leaf can be copied or pickled: use clone() or detach()")
-    saved = (type(self), np.array(to_host(self._array)), str(self.device), self.requires_grad)
-    return rebuild, (*saved, self._grad), vars(self) or None
+    array = np.array(to_host(self._array))
+    arguments = (type(self), array, str(self.device), self.requires_grad, self._grad)
+    return rebuild, arguments, vars(self) or None
 
 
 def rebuild(kind: type[Tensor], array: Any, device: str, requires_grad: bool, grad: Any) -> Tensor:

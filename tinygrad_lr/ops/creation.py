@@ -77,9 +77,8 @@ def tensor(data: Any, **options: Unpack[Options]) -> Tensor:
     from .shapes import stack
 
     parts: Options = {"dtype": options.get("dtype"), "device": options.get("device")}
-    return _converted(
-        stack([x if isinstance(x, Tensor) else tensor(x, **parts) for x in data]), **options
-    )
+    rows = [x if isinstance(x, Tensor) else tensor(x, **parts) for x in data]
+    return _converted(stack(rows), **options)
 
 
 def _converted(
@@ -90,6 +89,7 @@ def _converted(
 
 
 def _from_host(data: Any, first: Any, options: Options) -> Tensor:
+    """A tensor from data with no graph. Its `first` element tells Python floats from NumPy's."""
     on_gpu = hasattr(data, "__cuda_array_interface__")
     try:
         array = backend.to_host(data) if on_gpu else np.asarray(data)
@@ -179,8 +179,10 @@ def beside(constructor: Callable[..., Tensor]) -> Callable[..., Tensor]:
 
 
 def _from_values(values: Any, options: Options) -> Tensor:
+    """A tensor from an array that NumPy worked out, in our default dtype and not in NumPy's."""
     own = promotion.default_float if values.dtype.kind == "f" else np.int64
-    return tensor(values, **{**options, "dtype": settings(own, **options)[0]})
+    dtype, device, requires_grad = settings(own, **options)
+    return tensor(values, dtype=dtype, device=device, requires_grad=requires_grad)
 
 
 def arange(start: Any = 0, end: Any = None, step: Any = 1, **options: Unpack[Options]) -> Tensor:

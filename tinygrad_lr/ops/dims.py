@@ -13,9 +13,10 @@ Dims = int | Sequence[int] | None
 
 def one_axis(dim: int, ndim: int) -> int:
     """`dim` as an axis that is not negative."""
-    if not -(ndim or 1) <= operator.index(dim) < (ndim or 1):
+    count = ndim or 1  # as in PyTorch, a 0-d tensor takes dim 0 and dim -1
+    if not -count <= operator.index(dim) < count:
         raise IndexError(f"dim {dim} is out of range for a tensor with {ndim} axes")
-    return int(dim) % (ndim or 1)
+    return int(dim) % count
 
 
 def axes_of(dim: Dims, ndim: int) -> Shape:
@@ -37,9 +38,10 @@ def numpy_names(function: Function) -> Function:
     def renamed(*args: Any, **kwargs: Any) -> Any:
         if args and type(args[0]) is list and "tensors" not in function.__annotations__:
             raise TypeError(f"{function.__name__} takes a tensor, not a list: use tl.tensor(...)")
-        for theirs, ours in (("axis", "dim"), ("keepdims", "keepdim")) if kwargs else ():
-            if theirs in kwargs and ours not in kwargs:
-                kwargs[ours] = kwargs.pop(theirs)
+        if "axis" in kwargs and "dim" not in kwargs:
+            kwargs["dim"] = kwargs.pop("axis")
+        if "keepdims" in kwargs and "keepdim" not in kwargs:
+            kwargs["keepdim"] = kwargs.pop("keepdims")
         return function(*args, **kwargs)
 
     return cast(Function, renamed)

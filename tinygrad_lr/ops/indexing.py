@@ -70,6 +70,7 @@ def parse(key: Any, input: Tensor) -> tuple[Key, dict[int, Tensor]]:
 
 
 def _item(item: Any, input: Tensor) -> Any:
+    """One part of an index, with lists as tensors and integers of every kind as Python's."""
     if item is None or item is ... or type(item) is int:
         return item
     if isinstance(item, slice):
@@ -138,15 +139,16 @@ def gather(input: Tensor, dim: int, index: Tensor) -> Tensor:
 
 
 def _source(input: Tensor, index: Tensor, src: Tensor | float) -> Tensor:
+    """The values that a scatter writes: one for each element of `index`, in the input's dtype."""
     if not isinstance(src, Tensor):
         return tensor(src, dtype=input.dtype, device=input.device).expand(index.shape)
     if index.ndim == 0 and src.ndim == 1:
         src = src[0]
     if src.ndim != index.ndim or any(n > m for n, m in zip(index.shape, src.shape)):
         raise IndexError(f"scatter: an index of shape {index.shape} does not fit src {src.shape}")
-    return (src if src.shape == index.shape else src[tuple(map(slice, index.shape))]).to(
-        input.dtype
-    )
+    if src.shape != index.shape:
+        src = src[tuple(slice(n) for n in index.shape)]
+    return src.to(input.dtype)
 
 
 def scatter(
@@ -164,6 +166,7 @@ def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
 
 
 def _slices(name: str, input: Tensor, dim: int, index: Tensor) -> tuple[Shape, Tensor]:
+    """The one axis, and the checked vector of positions, that pick slices along `dim`."""
     if index.ndim > 1:
         raise IndexError(f"{name} takes a vector as its index, not shape {index.shape}")
     return (one_axis(dim, input.ndim),), wrap(_checked(name, index, input.size(dim)).reshape(-1))

@@ -50,38 +50,42 @@ def matmul(input: Tensor, other: Tensor) -> Tensor:
     return apply(_matmul, (input, other))
 
 
-def _with_ranks(name: str, ranks: Shape, *tensors: Tensor) -> tuple[Tensor, ...]:
+def _check_ranks(name: str, ranks: Shape, *tensors: Tensor) -> None:
     if tuple(x.ndim for x in tensors) != ranks:
         shapes = [x.shape for x in tensors]
         raise ValueError(f"{name} takes tensors with {ranks} axes, not {shapes}: use @ instead")
-    return tensors
 
 
 def mm(input: Tensor, mat2: Tensor) -> Tensor:
     """The product of two matrices."""
-    return matmul(*_with_ranks("mm", (2, 2), input, mat2))
+    _check_ranks("mm", (2, 2), input, mat2)
+    return matmul(input, mat2)
 
 
 def mv(input: Tensor, vec: Tensor) -> Tensor:
     """The product of a matrix and a vector."""
-    return matmul(*_with_ranks("mv", (2, 1), input, vec))
+    _check_ranks("mv", (2, 1), input, vec)
+    return matmul(input, vec)
 
 
 def bmm(input: Tensor, mat2: Tensor) -> Tensor:
     """The products of two batches of matrices."""
     if input.shape[:1] != mat2.shape[:1]:
         raise ValueError(f"bmm needs equal batches, not {input.shape} and {mat2.shape}: use @")
-    return matmul(*_with_ranks("bmm", (3, 3), input, mat2))
+    _check_ranks("bmm", (3, 3), input, mat2)
+    return matmul(input, mat2)
 
 
 def dot(input: Tensor, other: Tensor) -> Tensor:
     """sum(input * other), for two vectors."""
-    return matmul(*_with_ranks("dot", (1, 1), input, other))
+    _check_ranks("dot", (1, 1), input, other)
+    return matmul(input, other)
 
 
 def outer(input: Tensor, vec2: Tensor) -> Tensor:
     """out[i][j] = input[i] * vec2[j]"""
-    return _with_ranks("outer", (1, 1), input, vec2)[0][:, None] * vec2
+    _check_ranks("outer", (1, 1), input, vec2)
+    return input[:, None] * vec2
 
 
 def einsum(equation: str, *operands: Any) -> Tensor:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..backend import subset
+from ..backend import on_axis, subset
 from ..core.op import apply
 from ..core.tensor import Tensor
 from .indexing import _assign
@@ -19,7 +19,7 @@ def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Te
 def diag_embed(input: Tensor, offset: int = 0) -> Tensor:
     """Matrices of zeros, with the last axis of `input` on their diagonal."""
     batch, size = input.shape[:-1], input.size(-1) + abs(offset)
-    key = (*[slice(None)] * len(batch), subset.diagonal_slice(size, size, offset))
+    key = on_axis(len(batch), subset.diagonal_slice(size, size, offset))
     flat = apply(_assign, (input.new_zeros(*batch, size * size), input, key))
     return flat.reshape(*batch, size, size)
 

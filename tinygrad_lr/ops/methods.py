@@ -71,13 +71,13 @@ IN_PLACE = (
     "tril triu"
 )
 DTYPES = {
-    "float": "f",
-    "double": "d",
-    "half": "e",
-    "long": "i8",
-    "int": "i4",
-    "byte": "B",
-    "bool": "?",
+    "float": np.float32,
+    "double": np.float64,
+    "half": np.float16,
+    "long": np.int64,
+    "int": np.int32,
+    "byte": np.uint8,
+    "bool": np.bool_,
 }
 OPERATORS: dict[str, Any] = {
     "add": arithmetic._add,
@@ -129,8 +129,10 @@ def _shaped_as(function: Method) -> Method:
 
 
 def _rows(self: Tensor) -> Iterator[Tensor]:
-    lazily = (self[i] for i in range(len(self)))
-    return iter(self.unbind()) if self.requires_grad else lazily
+    count = len(self)  # raises for a 0-d tensor
+    if self.requires_grad:  # unbind keeps the backward pass through many rows cheap
+        return iter(self.unbind())
+    return (self[i] for i in range(count))
 
 
 def _where(self: Tensor, condition: Tensor, other: Tensor | float) -> Tensor:
@@ -180,7 +182,7 @@ def _table() -> dict[str, Any]:
     for name in ("zeros", "ones", "full", "tensor"):
         table[f"new_{name}"] = creation.beside(getattr(creation, name))
     table |= {name: table[meaning] for name, meaning in SYNONYMS.items()}
-    table |= {name: _converter(np.dtype(code)) for name, code in DTYPES.items()}
+    table |= {name: _converter(np.dtype(dtype)) for name, dtype in DTYPES.items()}
     table |= {name: _converter(name) for name in ("cpu", "cuda")}
     for name, op in OPERATORS.items():
         table[f"__{name}__"], table[f"__r{name}__"] = _operator(op), _reflected(op)

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from .. import backend
-from ..backend import ForeignCall, primitives
+from ..backend import ForeignCall, Shape, primitives
 from ..core.mode import mode
 from ..core.op import apply
 from ..core.tensor import Tensor, wrap
@@ -29,6 +29,20 @@ def _scatter(values: Tensor, index: Tensor, axis: int, size: int, combine: str) 
 
 def _concatenate(axis: int, *tensors: Tensor) -> Tensor:
     return shapes.cat(tensors, axis)
+
+
+def _reduce(x: Tensor, name: str, axes: Shape, keepdims: bool) -> Tensor | None:
+    return REDUCTIONS[name](x, axes, keepdims) if name in REDUCTIONS else None
+
+
+def _along(x: Tensor, name: str, axis: int) -> Tensor | None:
+    return reductions._cumsum(x, axis) if name == "cumsum" else None
+
+
+def _where(condition: Any, x: Any, y: Any) -> Tensor:
+    if isinstance(condition, Tensor) and condition.dtype != bool:
+        condition = condition != 0
+    return apply(piecewise._where, (condition, x, y))
 
 
 # An entry that returns no tensor has no gradient to record.
@@ -55,7 +69,7 @@ OPS: dict[Any, Callable[..., Any]] = {
     np.rint: piecewise.round,
     np.maximum: piecewise.maximum,
     np.minimum: piecewise.minimum,
-    np.where: lambda condition, x, y: apply(piecewise._where, (_truth(condition), x, y)),
+    np.where: _where,
     np.reshape: shapes.reshape,
     np.transpose: shapes.permute,
     np.broadcast_to: shapes.expand,
@@ -79,15 +93,9 @@ OPS: dict[Any, Callable[..., Any]] = {
     backend.cofactor: linalg._cofactor,
     backend.full: lambda like, *options: wrap(backend.full(like._array, *options)),
     primitives.slogdet: lambda x, part: linalg.slogdet(x)[part],
-    primitives.reduce: lambda x, name, *rest: name in REDUCTIONS and REDUCTIONS[name](x, *rest),
-    primitives.along: lambda x, name, axis: name == "cumsum" and reductions._cumsum(x, axis),
+    primitives.reduce: _reduce,
+    primitives.along: _along,
 }
-
-
-def _truth(condition: Any) -> Any:
-    return (
-        condition != 0 if isinstance(condition, Tensor) and condition.dtype != bool else condition
-    )
 
 
 def handle(self: Tensor, function: Callable[..., Any], args: tuple[Any, ...]) -> Tensor:
@@ -115,7 +123,8 @@ def foreign(self: Tensor, function: Callable[..., Any], args: Any, kwargs: Any) 
 
     def unwrapped(value: Any) -> Any:
         if isinstance(value, (list, tuple)):
-            return (list if isinstance(value, list) else tuple)(map(unwrapped, value))
+            items = [unwrapped(item) for item in value]
+            return items if isinstance(value, list) else tuple(items)
         if isinstance(value, Tensor):
             _refuse_if_tracked(function, [value])
             return value.numpy()

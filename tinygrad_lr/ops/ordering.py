@@ -51,6 +51,7 @@ def argsort(input: Tensor, dim: int = -1, descending: bool = False, stable: bool
         return argmax(input)
     if not descending:
         return apply(_position, (input, "argsort", axis, False))
+    # Sorting the flipped input and flipping the result back keeps equal elements in order.
     backwards = subset.along("argsort", np.flip(input._array, axis), axis)
     return wrap(input.shape[axis] - 1 - np.flip(backwards, axis))
 
@@ -70,11 +71,9 @@ def max(input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Any = N
     """The largest element; with `dim`, (values, indices); with a second tensor, `maximum`."""
     if other is not None or isinstance(dim, Tensor):
         return maximum(input, dim if other is None else other)
-    return (
-        amax(input, None, keepdim)
-        if dim is None
-        else _found(input, dim, argmax(input, dim, keepdim))
-    )
+    if dim is None:
+        return amax(input, None, keepdim)
+    return _found(input, dim, argmax(input, dim, keepdim))
 
 
 @numpy_names
@@ -82,11 +81,9 @@ def min(input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Any = N
     """The smallest element; with `dim`, (values, indices); with a second tensor, `minimum`."""
     if other is not None or isinstance(dim, Tensor):
         return minimum(input, dim if other is None else other)
-    return (
-        amin(input, None, keepdim)
-        if dim is None
-        else _found(input, dim, argmin(input, dim, keepdim))
-    )
+    if dim is None:
+        return amin(input, None, keepdim)
+    return _found(input, dim, argmin(input, dim, keepdim))
 
 
 @numpy_names
@@ -109,7 +106,8 @@ def median(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
     if dim is None:
         return median(input.flatten(), 0).values
     middle = argsort(input, dim).narrow(dim, (input.size(dim) - 1) // 2, 1)
-    index = argmax(input, dim, True).where(input.isnan().any(dim, True), middle)
+    largest = argmax(input, dim, keepdim=True)  # which is the first NaN, if there is one
+    index = largest.where(input.isnan().any(dim, keepdim=True), middle)
     return _found(input, dim, index if keepdim else index.squeeze(dim))
 
 
@@ -126,7 +124,7 @@ def unique(
     input: Tensor, sorted: bool = True, return_inverse: bool = False, return_counts: bool = False
 ) -> Any:
     """The distinct elements in order, and if asked, which each input is and how many there are."""
-    found = np.unique(input.numpy(), False, True, True, equal_nan=False)
+    found = np.unique(input.numpy(), return_inverse=True, return_counts=True, equal_nan=False)
     wanted = (True, return_inverse, return_counts)
     parts = tuple(tensor(part, device=input.device) for part, yes in zip(found, wanted) if yes)
     return parts if len(parts) > 1 else parts[0]

@@ -141,5 +141,7 @@ def round(input: Array, decimals: int = 0) -> Array:
     return np.round(input, decimals) if decimals else _whole(np.rint, input)
 
 
-for _step in (sign, floor, ceil, round):
-    _step.derivative("input")(flat)
+sign.derivative("input")(flat)
+floor.derivative("input")(flat)
+ceil.derivative("input")(flat)
+round.derivative("input")(flat)

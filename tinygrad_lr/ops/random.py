@@ -61,8 +61,10 @@ def randint(
     **options: Unpack[Options],
 ) -> Tensor:
     """Integers from `low` up to but not including `high`. `randint(high, size)` starts at 0."""
-    if size is None or high is None:
-        low, high, size = 0, low, high if size is None else size
+    if size is None:  # randint(high, size)
+        low, high, size = 0, low, high
+    elif high is None:  # randint(high, size=size)
+        low, high = 0, low
     if not isinstance(size, (tuple, list)):
         raise TypeError("randint needs its size as a tuple, as in randint(0, 10, (3,))")
     return _draw(shape_of((size,)), "integers", generator, options, int(low), int(high))
@@ -94,10 +96,8 @@ def normal(
 
 def bernoulli(input: Tensor, *, generator: Source = None) -> Tensor:
     """1 with the probability that each element gives, and otherwise 0."""
-    impossible = ~((input >= 0) & (input <= 1))
-    backend.check_range(
-        impossible.sum()._array, 0, 1, "bernoulli needs 0 <= p <= 1. Count of others:"
-    )
+    impossible = (~((input >= 0) & (input <= 1))).sum()
+    backend.check_range(impossible._array, 0, 1, "bernoulli needs 0 <= p <= 1. Count of others:")
     return (rand(input.shape, generator=generator, **like(input, {})) < input).to(input.dtype)
 
 

@@ -149,10 +149,14 @@ def _(grad: Array, input: Array, axes: Shape, p: float, out: Array) -> Array:
 @numpy_names
 def norm(input: Tensor, p: Any = 2, dim: Dims = None, keepdim: bool = False) -> Tensor:
     """sum(|input| ** p) ** (1 / p)"""
-    if p in (math.inf, -math.inf):
-        return (amax if p == math.inf else amin)(input.abs(), dim, keepdim)
-    if p in (0, 1):
-        return sum((input if p else input.sign()).abs(), dim, keepdim)
+    if p == math.inf:
+        return amax(input.abs(), dim, keepdim)
+    if p == -math.inf:
+        return amin(input.abs(), dim, keepdim)
+    if p == 0:  # how many elements are not zero
+        return sum(input.sign().abs(), dim, keepdim)
+    if p == 1:
+        return sum(input.abs(), dim, keepdim)
     if isinstance(p, str) and p != "fro":
         raise ValueError(f"norm takes a number or 'fro' for p, not {p!r}")
     return _safely(_norm, input, axes_of(dim, input.ndim), keepdim, 2 if p in ("fro", None) else p)
@@ -186,6 +190,8 @@ def _(grad: Array, input: Array, axes: Shape, count: float, out: Array) -> Array
 
 
 def _spread(op: Op, formula: str) -> Callable[..., Tensor]:
+    """The function around `_var` or `_std`, which take the same arguments."""
+
     def spread(
         input: Tensor,
         dim: Dims = None,

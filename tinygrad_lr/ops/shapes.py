@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from .. import backend
-from ..backend import Array, Shape, subset
+from ..backend import Array, Shape, on_axis, subset
 from ..core.op import apply, op
 from ..core.tensor import Tensor
 from .arithmetic import clone
@@ -74,6 +74,7 @@ def _(grad: Array, axes: Shape) -> Array:
 
 
 def inverse_order(axes: Shape) -> Shape:
+    """The order of axes that undoes a transpose by `axes`."""
     return tuple(axes.index(axis) for axis in range(len(axes)))
 
 
@@ -134,7 +135,7 @@ def repeat_interleave(input: Tensor, repeats: int | Tensor, dim: int | None = No
     """Each element `repeats` times in a row, along `dim` or in the flattened tensor."""
     input, axis = (flatten(input), 0) if dim is None else (input, one_axis(dim, input.ndim))
     sources = np.repeat(np.arange(input.shape[axis]), np.asarray(repeats))
-    return input[(slice(None),) * axis + (sources,)]
+    return input[on_axis(axis, sources)]
 
 
 @op(integers=True, expects="every axis but the one being joined must have the same size")
@@ -189,7 +190,7 @@ def _check_tensors(name: str, tensors: Any) -> None:
 def narrow(input: Tensor, dim: int, start: int, length: int) -> Tensor:
     """A view of `length` slices along `dim`, from `start` on."""
     size = input.size(dim)
-    first = start + size * (start < 0)
+    first = start + size if start < 0 else start
     if not 0 <= first <= first + length <= size:
         raise IndexError(f"dim {dim} has size {size}, so it has no {length} slices from {start}")
     return _piece(input, one_axis(dim, input.ndim), slice(first, first + length))
@@ -206,9 +207,10 @@ def _pieces(input: Tensor, axis: int, sizes: list[int], keepdim: bool) -> list[T
         step = len(sizes) // 4 + 1
         groups = [sizes[i : i + step] for i in range(0, len(sizes), step)]
         parts = _pieces(input, axis, [sum(group) for group in groups], True)
-        return [
-            x for part, group in zip(parts, groups) for x in _pieces(part, axis, group, keepdim)
-        ]
+        pieces = []
+        for part, group in zip(parts, groups):
+            pieces += _pieces(part, axis, group, keepdim)
+        return pieces
     edges = itertools.pairwise([0, *itertools.accumulate(sizes)])
     return [_piece(input, axis, slice(a, b) if keepdim else a) for a, b in edges]
 
@@ -257,7 +259,8 @@ def pad(input: Tensor, pad: Sequence[int], mode: str = "constant", value: Any = 
     """
     if len(pad) % 2 or len(pad) > 2 * input.ndim:
         raise ValueError(f"pad takes a pair for each of up to {input.ndim} axes, not {pad}")
-    pairs = [(0, 0)] * (input.ndim - len(pad) // 2) + list(zip(pad[-2::-2], pad[::-2]))
+    given = list(zip(pad[::2], pad[1::2]))  # last axis first
+    pairs = [(0, 0)] * (input.ndim - len(given)) + given[::-1]
     for (a, b), n in zip(pairs, input.shape):
         most = {"reflect": max(n - 1, 0), "circular": n}.get(mode, math.inf)
         if max(a, b) > most or n + min(a, 0) + min(b, 0) < 0:
@@ -273,7 +276,7 @@ def pad(input: Tensor, pad: Sequence[int], mode: str = "constant", value: Any = 
     for axis, pair in enumerate(pairs):
         if any(pair):
             sources = np.pad(np.arange(input.shape[axis]), pair, modes[mode])
-            input = input[(slice(None),) * axis + (sources,)]
+            input = input[on_axis(axis, sources)]
     return input if any(pad) else clone(input)
 
 

@@ -49,6 +49,11 @@ def lineage(tensor: Tensor) -> list[Tensor]:
     return chain
 
 
+def root_of(tensor: Tensor) -> Tensor:
+    """The tensor that this one is a view of in the end, or itself if it is no view."""
+    return lineage(tensor)[-1]
+
+
 def children(tensor: Tensor) -> Iterator[Tensor]:
     """The views made directly from `tensor` that are still alive."""
     views = [reference() for reference in list(alias(tensor).views)]
@@ -69,14 +74,16 @@ def make_view(op: Op, parent: Tensor, *options: Any, even_if_copied: bool = Fals
 def link_view(view: Tensor, op: Op, parent: Tensor, options: tuple[Any, ...]) -> Tensor:
     """Note that `view` is `op(parent, *options)`."""
     link = alias(view)
-    link.op, link.options, link.recorded = op, options, mode.recording or parent._node is None
+    link.op, link.options = op, options
+    link.recorded = mode.recording or parent._node is None
     adopt(parent, view)
     return view
 
 
 def adopt(parent: Tensor, view: Tensor) -> None:
     """Link a view and its parent."""
-    family, view._alias.parent = alias(parent), parent
+    view._alias.parent = parent
+    family = alias(parent)
     if family.views == ():
         family.views = set()
     family.views.add(weakref.ref(view, family.views.discard))
@@ -84,13 +91,14 @@ def adopt(parent: Tensor, view: Tensor) -> None:
 
 def note_copy(view: Tensor, parent: Tensor) -> None:
     """Note that a view has memory of its own."""
-    copies[id(view)], alias(lineage(parent)[-1]).copied = view, True
+    copies[id(view)] = view
+    root_of(parent)._alias.copied = True
 
 
 def pin(*tensors: Tensor) -> None:
     """Note that these tensors share memory without being linked."""
     for tensor in tensors:
-        alias(lineage(tensor)[-1]).pinned = True
+        root_of(tensor)._alias.pinned = True
 
 
 def detach(input: Tensor) -> Tensor:

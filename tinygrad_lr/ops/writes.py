@@ -19,7 +19,7 @@ from ..core.tensor import Tensor, wrap
 from .creation import tensor
 from .indexing import Key, _assign, _index, _slice, parse, replaced
 from .shapes import _expand, _permute, _reshape, inverse_order
-from .views import adopt, alias, children, copies, lineage, note_copy
+from .views import adopt, alias, children, copies, lineage, note_copy, root_of
 
 WHOLE: Key = (...,)
 
@@ -49,7 +49,7 @@ def write(
         new = new if fresh else apply(_assign, (target, new, key))
         for view, parent in zip(chain, chain[1:]):
             new = PUT_BACK[view._alias.op](parent, new, *view._alias.options)
-    if not set(getattr(new._array, "batches", ())) <= set(getattr(root._array, "batches", ())):
+    if not _batches(new) <= _batches(root):
         new._array.concrete()  # raises: a whole batch does not fit in one tensor
     if recorded and not root._alias.pinned:
         root._array = np.asarray(new._array) if isinstance(new._array, np.generic) else new._array
@@ -61,11 +61,18 @@ def write(
     return target
 
 
+def _batches(x: Tensor) -> set[Any]:
+    """The vmaps that `x` is batched by."""
+    return set(getattr(x._array, "batches", ()))
+
+
 def _plain(*tensors: Tensor) -> bool:
+    """Whether these hold real arrays, and not the stand-ins of `vmap` or `jit`."""
     return not any(isinstance(x._array, Wrapper) for x in tensors)
 
 
 def _check(chain: list[Tensor], recorded: bool, what: str) -> None:
+    """Raise if the first tensor of this lineage may not be written to."""
     for link in chain:
         if recorded and link.requires_grad and link.is_leaf:
             raise RuntimeError(
@@ -79,11 +86,12 @@ def _check(chain: list[Tensor], recorded: bool, what: str) -> None:
             )
         if link._alias.parent is not None and link._alias.op is _expand:
             raise RuntimeError(f"{what} cannot write to an expanded tensor: clone() it first")
-    for view in copies.values() if copies and chain[-1]._alias.pinned else ():
-        root = lineage(view)[-1]
-        if root is not chain[-1] and owner(chain[-1]._array) in map(
-            owner, (view._array, root._array)
-        ):
+    root = chain[-1]
+    if not copies or not root._alias.pinned:
+        return
+    for view in copies.values():
+        other = root_of(view)
+        if other is not root and owner(root._array) in (owner(view._array), owner(other._array)):
             raise RuntimeError(
                 f"{what} through detach() or .data cannot keep up a view that had to be a copy: "
                 "call contiguous() before view() or diagonal()"
@@ -91,6 +99,7 @@ def _check(chain: list[Tensor], recorded: bool, what: str) -> None:
 
 
 def _store(target: Tensor, key: Key, array: Array, what: str) -> None:
+    """Write to the target's memory."""
     while isinstance(array, Wrapper) and not isinstance(target._array, Wrapper):
         array = array.concrete()
     if target.device != "cpu" and owner(array) == owner(target._array):
@@ -103,6 +112,7 @@ def _store(target: Tensor, key: Key, array: Array, what: str) -> None:
 
 
 def _take_node(tensor: Tensor, new: Tensor) -> None:
+    """Give `tensor` the place of `new` in the graph. If it retained its grad, it still does."""
     old, tensor._node = tensor._node, new._node
     if old is not None and old.keeper is not None and tensor._node is not None:
         old.keeper = None
@@ -110,6 +120,7 @@ def _take_node(tensor: Tensor, new: Tensor) -> None:
 
 
 def _derive_views(root: Tensor, recorded: bool) -> None:
+    """Make every view of `root` again, from its new value."""
     stack = [root]
     while stack:
         parent = stack.pop()
@@ -129,7 +140,7 @@ def _derive_views(root: Tensor, recorded: bool) -> None:
 def refresh_copies(written: Iterable[Tensor]) -> None:
     """After a write straight to these tensors' arrays, update their views that had to be copies."""
     for target in written:
-        if target._alias is not None and (root := lineage(target)[-1])._alias.copied:
+        if target._alias is not None and (root := root_of(target))._alias.copied:
             _derive_views(root, False)
 
 
@@ -156,12 +167,10 @@ def setitem(self: Tensor, key: Any, value: Any) -> None:
         return
     part, axes, indices = self[basic], tuple(arrays), list(arrays.values())
     recorded = mode.recording and (self.requires_grad or value.requires_grad)
-    direct = self.device == "cpu" and not lineage(self)[-1]._alias.copied
+    direct = self.device == "cpu" and not root_of(self)._alias.copied
     if direct and not recorded and _plain(self, value, *indices):
         _check(lineage(self), False, what)
-        places = [
-            arrays[axis]._array if axis in arrays else slice(None) for axis in range(part.ndim)
-        ]
+        places = [arrays[i]._array if i in arrays else slice(None) for i in range(part.ndim)]
         _store(part, tuple(places), value._array, what)
     else:
         write(part, replaced(part, value.to(self.dtype), axes, *indices), what, fresh=True)
@@ -171,13 +180,11 @@ def in_place(function: Callable[..., Tensor], name: str) -> Callable[..., Tensor
     """The in-place form of `function`: `x.add_(y)` from `add`."""
 
     def method(self: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-        tracked = any(
-            getattr(arg, "requires_grad", False) for arg in (self, *args, *kwargs.values())
-        )
+        operands = (self, *args, *kwargs.values())
+        tracked = any(getattr(arg, "requires_grad", False) for arg in operands)
         # A pinned root is overwritten in memory, so the graph has to save a copy of it.
-        old = (
-            self.clone() if tracked and mode.recording and lineage(self)[-1]._alias.pinned else self
-        )
+        needs_copy = tracked and mode.recording and root_of(self)._alias.pinned
+        old = self.clone() if needs_copy else self
         kwargs = {key: old if arg is self else arg for key, arg in kwargs.items()}
         new = function(old, *[old if arg is self else arg for arg in args], **kwargs)
         if new.shape != self.shape or KINDS[new.dtype.kind] > KINDS[self.dtype.kind]:

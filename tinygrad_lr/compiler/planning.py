@@ -25,13 +25,22 @@ class Plan:
         self.fixed: dict[Value, Array] = {}  # the inputs whose arrays are the same on every replay
         self.returned = "None"
         reached = self._guard_python()
+        if not self._guard_inputs(reached, restless):
+            return
+        self._guard_memory()
+        self._effects()
+        self.returned = self._code_for(recording.result)
+        self.trace.program.outputs = self.replay.outputs
+
+    def _guard_inputs(self, reached: set[int], restless: Callable[[Outside], bool]) -> bool:
+        """Returns whether a replay can find every tensor that the step used."""
         used = {operand for step in self.trace.program.steps for operand in step.operands}
         for x in list(self.inputs):
             x.rebound = self.tensors.get("_array", x.tensor) is not x.tracer
             if id(x.tensor) not in self.replay.tensors:
                 if x.changed or x.value in used:
                     self.trace.give_up("it uses a tensor only by way of a view of it, or a cache")
-                    return
+                    return False
                 self.inputs.remove(x)  # the engine only looked at it
                 self.trace.program.inputs.remove(x.value)
                 continue
@@ -39,10 +48,7 @@ class Plan:
                 self.fixed[x.value] = x.array
             self.replay.input(x, x.value in self.fixed)
             self.replay.grad_read(x)
-        self._guard_memory()
-        self._effects()
-        self.returned = self._code_for(recording.result)
-        self.trace.program.outputs = self.replay.outputs
+        return True
 
     def _guard_python(self) -> set[int]:
         """Returns the tensors that the guards pin down as the very same objects."""

@@ -132,7 +132,7 @@ class Rule:
         if len(getters) > 1 and None not in self.places:  # the usual cases, at C speed
             self.pick = itemgetter(*self.places)
         elif len(getters) == 1 and isinstance(place := self.places[0], int):
-            self.pick = itemgetter(slice(place, place + 1 or None))
+            self.pick = itemgetter(slice(place, None if place == -1 else place + 1))
         elif not getters:
             self.pick = itemgetter(slice(0))
 

@@ -70,10 +70,11 @@ class Tensor(Methods, Wrapper):
                 f"only floating point tensors can require grad, and this one is {self.dtype}: "
                 "write 1.0 for 1, or pass dtype=tl.float32"
             )
-        old, self._frozen = getattr(self, "_frozen", None), self._node
+        old = getattr(self, "_frozen", None)
+        self._frozen = self._node
         self._node = Node(self._array, None, [], None) if requires_grad else None
         if self._node is not None:
-            self._node.hooks = old and old.hooks
+            self._node.hooks = old.hooks if old else None
             self.retain_grad()
         return self
 

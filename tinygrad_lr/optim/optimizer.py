@@ -48,9 +48,8 @@ class Optimizer:
         if not set(params).isdisjoint(self._params()):
             raise ValueError("a parameter is in two groups: keep it in one")
         # Tied weights may be listed twice, but they take one step.
-        self.param_groups.append(
-            {**self.defaults, **param_group, "params": [*dict.fromkeys(params)]}
-        )
+        params = list(dict.fromkeys(params))
+        self.param_groups.append({**self.defaults, **param_group, "params": params})
 
     def zero_grad(self, set_to_none: bool = True) -> None:
         """Forget the gradients, or with `set_to_none=False` fill them with zeros."""
@@ -103,7 +102,8 @@ class Optimizer:
             raise ValueError(f"expected an optimizer's state dict, but got keys {list(state_dict)}")
         saved, state = copy.deepcopy(state_dict), State()
         groups = saved["param_groups"]
-        given, expected = [[len(g["params"]) for g in each] for each in (groups, self.param_groups)]
+        given = [len(group["params"]) for group in groups]
+        expected = [len(group["params"]) for group in self.param_groups]
         if given != expected:
             raise ValueError(f"the state dict has groups of {given} parameters, not {expected}")
         if missing := [name for group in groups for name in self.defaults if name not in group]:

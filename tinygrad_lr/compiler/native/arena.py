@@ -1,5 +1,6 @@
 """Gives every scratch buffer a place in one block. A place is reused once its buffer is dead."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -18,13 +19,20 @@ def place(uses: list[list[Buffer]]) -> dict[Buffer, Any]:
         live = [buffer for buffer in live if last[buffer] >= i]
         for buffer in buffers:
             if buffer.kind == "scratch" and buffer not in spans:
-                size, start = -(-buffer.array.nbytes // ALIGNMENT) * ALIGNMENT, 0
-                for begin, end in sorted(spans[other] for other in live):  # the first gap that fits
-                    if begin - start >= size:
-                        break
-                    start = max(start, end)
+                size = math.ceil(buffer.array.nbytes / ALIGNMENT) * ALIGNMENT
+                start = _first_gap(size, [spans[other] for other in live])
                 spans[buffer] = (start, start + size)
                 live.append(buffer)
     block = np.zeros(max([0, *(end for _, end in spans.values())]) + ALIGNMENT, np.uint8)
     block = block[-block.ctypes.data % ALIGNMENT :]
     return {buffer: block[start:end] for buffer, (start, end) in spans.items()}
+
+
+def _first_gap(size: int, taken: list[tuple[int, int]]) -> int:
+    """The lowest place with room for `size` bytes."""
+    start = 0
+    for begin, end in sorted(taken):
+        if begin - start >= size:
+            break
+        start = max(start, end)
+    return start

@@ -108,7 +108,7 @@ class Kernel:
         for i in reversed(range(1, len(self.sizes))):
             if all(x.strides[i - 1] == x.strides[i] * self.sizes[i] for x in touched):
                 self.sizes[i] *= self.sizes[i - 1]
-                self._reorder([j for j in range(len(self.sizes)) if j != i - 1])
+                self._reorder(self._loops_except(i - 1))
 
         def cost(i: int) -> float:  # of one element, if loop i is the innermost
             jumps = sum(x.strides[i] not in (0, 1) for x in touched)
@@ -117,7 +117,7 @@ class Kernel:
 
         if self.sizes:
             best = min(range(len(self.sizes)), key=cost)
-            self._reorder([*(i for i in range(len(self.sizes)) if i != best), best])
+            self._reorder([*self._loops_except(best), best])
 
     def share(self) -> None:
         """Split a long kernel over threads, along a loop whose turns write to separate places."""
@@ -137,8 +137,11 @@ class Kernel:
             if near < steps[i] and far and threads.parts_of(size) > 1:
                 self.parts = threads.parts_of(size)
                 self._split(i, size // self.parts)
-                self._reorder([i, *(j for j in range(len(self.sizes)) if j != i)])
+                self._reorder([i, *self._loops_except(i)])
                 return
+
+    def _loops_except(self, i: int) -> list[int]:
+        return [j for j in range(len(self.sizes)) if j != i]
 
     def _reorder(self, order: list[int]) -> None:
         self.sizes = [self.sizes[i] for i in order]

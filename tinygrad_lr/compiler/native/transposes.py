@@ -3,6 +3,7 @@
 LLVM does not find this by itself: it would move one element at a time.
 """
 
+import math
 from typing import Any
 
 from llvmlite import ir
@@ -33,7 +34,8 @@ def emit(module: Any, task: Statement, name: str) -> Any:
             builder.gep(base, [builder.mul(place, INDEX(width))]), line.as_pointer()
         )
 
-    with cgutils.loop_nest(builder, [INDEX(-(-n // SIDE)) for n in target.shape], INDEX) as blocks:
+    counts = [INDEX(math.ceil(n / SIDE)) for n in target.shape]
+    with cgutils.loop_nest(builder, counts, INDEX) as blocks:
         row, column = map(start, blocks, target.shape)
         across, down = source.strides[1], target.strides[0]
         lines = [

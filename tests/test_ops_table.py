@@ -111,6 +111,8 @@ AGREE = [
     torch.linalg.norm(x, dim=1); torch.linalg.norm(m, "fro"); torch.linalg.norm(m, 3, dim=(1,))
     torch.linalg.vector_norm(x, 1, (0, 1)); x.norm(None); x.softmax(1, dtype=torch.float32)
     x.log_softmax(dim=1, dtype=torch.float32); i.cumsum(0, dtype=torch.float32)
+    i.prod(dtype=torch.int32); i.cumsum(0, dtype=torch.int32)
+    odd.norm(0); s.cumprod(0); s.topk(1)
     x.prod(1, dtype=torch.float32); ties.count_nonzero(); ties.count_nonzero(1); ties.nonzero()
     s.nonzero(); b.nonzero(as_tuple=True); m.nonzero(); x.median(); odd.median(); x.median(2)
     ties.median(1, keepdim=True).values; ties.sort(stable=True)
@@ -231,6 +233,7 @@ DEPARTURES = lines("""
     u8.all(-1)
 """)
 REFUSED = lines("""
+    i.mean(dtype=torch.int64)
     m.sort(None); m.softmax(None); m.sum(1.0); torch.sum([1.0]); m.masked_select(i)
     i.masked_fill(b, -math.inf); torch.randint(300, (1,), dtype=torch.uint8)
     m + u; m @ m; v @ u; s @ v; m.reshape(5, -1); m.view(-1, -1); m.sum(2); m.sum((0, 0))

@@ -63,7 +63,7 @@ def count_nonzero(input: Tensor, dim: Dims = None) -> Tensor:
 def cumprod(input: Tensor, dim: int) -> Tensor:
     """The running product along `dim`. Each round doubles how far back it reaches."""
     out, reach = input.transpose(dim, -1) * 1, 1
-    while reach < input.size(dim):
+    while out.ndim and reach < input.size(dim):
         out, reach = out * pad(out, (reach, -reach), value=1), 2 * reach
     return out.transpose(dim, -1)
 

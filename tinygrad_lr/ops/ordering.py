@@ -95,6 +95,8 @@ def sort(input: Tensor, dim: int = -1, descending: bool = False, stable: bool = 
 @numpy_names
 def topk(input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> Found:
     """The `k` largest elements along `dim`, in order, and where they were."""
+    if input.ndim == 0 and k == 1:
+        return sort(input, dim)
     if not 0 <= k <= input.size(dim):
         raise ValueError(f"topk cannot take {k} of the {input.size(dim)} elements on dim {dim}")
     return _found(input, dim, argsort(input, dim, largest).narrow(dim, 0, k).clone())

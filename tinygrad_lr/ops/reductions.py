@@ -65,6 +65,8 @@ def _(grad: Array, input_shape: Shape, axes: Shape) -> Array:
 @numpy_names
 def mean(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: Any = None) -> Tensor:
     """The mean over `dim`, or of everything."""
+    if dtype is not None and np.dtype(dtype).kind != "f":
+        raise TypeError(f"a mean needs a floating point dtype, not {dtype}")
     return _safely(_mean, _widened(input, dtype), axes_of(dim, input.ndim), keepdim)
 
 
@@ -97,7 +99,8 @@ def _product_of_others(x: Array) -> Array:
 @numpy_names
 def prod(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: Any = None) -> Tensor:
     """The product over `dim`, or of everything."""
-    return apply(_prod, (_widened(input, dtype), axes_of(dim, input.ndim), keepdim))
+    out = apply(_prod, (_widened(input, dtype), axes_of(dim, input.ndim), keepdim))
+    return out.to(dtype=dtype)
 
 
 @op(integers=True)
@@ -154,7 +157,7 @@ def norm(input: Tensor, p: Any = 2, dim: Dims = None, keepdim: bool = False) -> 
     if p == -math.inf:
         return amin(input.abs(), dim, keepdim)
     if p == 0:  # how many elements are not zero
-        return sum(input.sign().abs(), dim, keepdim)
+        return sum(input.sign().abs().masked_fill(input.isnan(), 1), dim, keepdim)
     if p == 1:
         return sum(input.abs(), dim, keepdim)
     if isinstance(p, str) and p != "fro":
@@ -286,7 +289,8 @@ def _(grad: Array, axis: int) -> Array:
 def cumsum(input: Tensor, dim: int, *, dtype: Any = None) -> Tensor:
     """The running sum along `dim`."""
     input = _widened(input, dtype)
-    return apply(_cumsum, (input, one_axis(dim, input.ndim))) if input.ndim else input.clone()
+    out = apply(_cumsum, (input, one_axis(dim, input.ndim))) if input.ndim else input.clone()
+    return out.to(dtype=dtype)
 
 
 @numpy_names

@@ -14,6 +14,7 @@ from common import T, close, host
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 from test_every_op import OPS
+from test_user_ops import softplus
 
 import tinygrad_lr as tl
 from tinygrad_lr import nn
@@ -327,14 +328,6 @@ def test_a_long_native_sum_keeps_its_digits():
 
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_a_users_op_needs_no_jit_code_even_if_it_is_foreign(backend):
-    @tl.op
-    def softplus(x):
-        return np.logaddexp(0, x)
-
-    @softplus.derivative("x")
-    def _(grad, x, out):
-        return grad * np.exp(x - out)
-
     @tl.op
     def log_gamma(x):
         return scipy.special.gammaln(np.array(x)) if x.max() > 0 else x

@@ -4,21 +4,12 @@ import numpy as np
 import pytest
 import scipy.special
 from common import T, close
+from test_user_ops import softplus
 
 import tinygrad_lr as tl
 from tinygrad_lr.backend.dispatch import ArrayLike
 from tinygrad_lr.core.tensor import wrap
 from tinygrad_lr.func import grad, hessian, jacfwd, jacrev, jvp, vmap
-
-
-@tl.op
-def softplus(x):
-    return np.logaddexp(0, x)
-
-
-@softplus.derivative("x")
-def _(grad, x, out):
-    return grad * np.exp(x - out)
 
 
 @tl.op

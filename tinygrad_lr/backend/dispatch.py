@@ -24,11 +24,7 @@ class ForeignCall(RuntimeError, TypeError):
 
 
 class Context(threading.local):
-    """Lets `vmap` and `jit` see the arrays that are made from no other array."""
-
-    def created(self, array: Array) -> Array:
-        """Called with each array that a constructor makes."""
-        return array
+    """Lets `vmap` and `jit` see what no array would show them, such as a random draw."""
 
     def drawn(self, sample: Callable[..., Array], shape: Shape, *options: Any) -> Array:
         """Called to make each random draw."""

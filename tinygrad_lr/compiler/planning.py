@@ -10,7 +10,7 @@ from ..core.memory import owner
 from ..core.tensor import Tensor
 from .ir import Value
 from .purity import is_constant
-from .recording import Recording, leaves
+from .recording import Recording, walk
 from .replay import Replay, is_tree
 from .tensors import UNTOUCHED, Outside
 
@@ -95,7 +95,7 @@ class Plan:
         self.replay.separate(self.inputs)
 
     def _new_tensors(self, tree: Any) -> set[Tensor]:
-        tensors = {x for x in leaves(tree) if isinstance(x, Tensor)}
+        tensors = {x for x in walk(tree) if isinstance(x, Tensor)}
         return {x for x in tensors if id(x) not in self.replay.tensors}
 
     def _effects(self) -> None:

@@ -20,12 +20,12 @@ from .tracer import Trace
 CAN_FAIL = ("take", "scatter", "check_range", "opaque", "inv", "solve", "cholesky", "linalg")
 
 
-def leaves(x: Any) -> Iterator[Any]:
+def walk(x: Any) -> Iterator[Any]:
     """The containers of a tree, their keys, and all that is in them."""
     yield x
     if is_tree(x):
         for item in [*x, *x.values()] if isinstance(x, dict) else x:
-            yield from leaves(item)
+            yield from walk(item)
 
 
 class Recording:
@@ -41,7 +41,7 @@ class Recording:
         self.changed: tuple[str, Any] | None = None
         self.stores: dict[Any, Any] = {}  # those that we can: the old value, by the fact's subject
 
-        given = list(leaves((args, kwargs)))[1:]
+        given = list(walk((args, kwargs)))[1:]
         self.before = self._reach(given, Reach(Names(), everything=True))
         self.coverage.on_new_code = self._snapshot_globals
         self.coverage.on_line = self.tensors.name_variables
@@ -50,7 +50,7 @@ class Recording:
 
         self.after = self._reach(given, Reach(self.coverage.names()))
         self.coverage.lines.clear()  # what follows is not about any one line
-        if list(map(id, given)) != list(map(id, leaves((args, kwargs))))[1:]:
+        if list(map(id, given)) != list(map(id, walk((args, kwargs))))[1:]:
             self.changed = "an argument", None
         self._compare()
         if self.stores:  # what they hold is another tensor on each call
@@ -112,7 +112,7 @@ class Recording:
 
     def drop_graphs(self) -> None:
         """Make this call's results like a replay's, which have no graph behind them."""
-        for x in leaves(self.result):
+        for x in walk(self.result):
             if isinstance(x, Tensor) and id(x) not in self.tensors.outside and x.grad_fn:
                 x.detach_()
 
@@ -128,7 +128,7 @@ def _can_fail(step: Value) -> bool:
 def _is_repeatable(old: Fact, new: Fact) -> bool:
     """Whether a store put tensors in the place of tensors, or set a flag such as `training`."""
     plain = new.kind == "attr" or (new.kind == "item" and type(new.holder) in (dict, list))
-    values = [*leaves(old.value), *leaves(new.value)]
+    values = [*walk(old.value), *walk(new.value)]
     kinds = set(map(type, values))
     marked = any(vars(x) for x in values if type(x) is Tensor)  # with attributes of its own
     return plain and not marked and (kinds <= {Tensor, tuple, type(None)} or kinds == {bool})

@@ -53,7 +53,7 @@ def shape_of(given: tuple[Any, ...], size: Any = None) -> Shape:
 
 
 def _new(array: Array, requires_grad: bool) -> Tensor:
-    return wrap(backend.context.created(array)).requires_grad_(requires_grad)
+    return wrap(array).requires_grad_(requires_grad)
 
 
 def tensor(data: Any, **options: Unpack[Options]) -> Tensor:

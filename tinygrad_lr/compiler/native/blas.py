@@ -31,11 +31,20 @@ def parts(product: Statement) -> int:
     return threads.parts_of(batch[0]) if batch and work >= PER_THREAD else 1
 
 
-def _layout(rows: int, columns: int, down: int, across: int) -> tuple[str, int]:
+def _by_columns(x: View) -> bool:
+    (rows, columns), (down, across) = x.shape[-2:], x.strides[-2:]
+    return (down == 1 or rows == 1) and (across >= rows or columns == 1)
+
+
+def suits(x: View) -> bool:
+    """Whether BLAS can take these matrices as they lie, by columns or by rows."""
+    return _by_columns(x) or _by_columns(x.seen(lambda m: m.mT))
+
+
+def _layout(x: View) -> tuple[str, int]:
     """BLAS stores by columns, so a matrix stored by rows is a transposed one."""
-    if (down == 1 or rows == 1) and (across >= rows or columns == 1):
-        return "N", max(across, rows)
-    return "T", max(down, columns)
+    (rows, columns), (down, across) = x.shape[-2:], x.strides[-2:]
+    return ("N", max(across, rows)) if _by_columns(x) else ("T", max(down, columns))
 
 
 def emit(module: Any, product: Statement, name: str) -> Any:
@@ -44,12 +53,10 @@ def emit(module: Any, product: Statement, name: str) -> Any:
     builder = ir.IRBuilder(function.append_basic_block())
     part, *bases, gemm = function.args
     views = [*product.sources, product.target]
-    if _layout(*views[2].shape[-2:], *views[2].strides[-2:])[0] == "T":  # c.T = b.T @ a.T
+    if _layout(views[2])[0] == "T":  # c.T = b.T @ a.T
         views = [views[i].seen(lambda x: x.mT) for i in (1, 0, 2)]
         bases = [bases[i] for i in (1, 0, 2)]
-    (form_a, lead_a), (form_b, lead_b), (_, lead_c) = (
-        _layout(*x.shape[-2:], *x.strides[-2:]) for x in views
-    )
+    (form_a, lead_a), (form_b, lead_b), (_, lead_c) = (_layout(x) for x in views)
     *batch, rows, columns = views[2].shape
     real = ir.FloatType() if routine(product) == "sgemm" else ir.DoubleType()
 

@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ...backend import Shape
-from . import threads, transposes
-from .blas import PER_THREAD
+from . import blas, threads, transposes
 from .statements import Product, Transpose, View, allocate
 
 if TYPE_CHECKING:
@@ -39,7 +38,7 @@ def multiply(to: Lowering, a: View, b: View, out: View) -> None:
 def _on_blas(to: Lowering, a: View, b: View, out: View) -> None:
     *batch, rows, columns = out.shape
     inner = a.shape[-1]
-    a, b = (x if _suits_blas(x) else to.copy(x) for x in (a, b))
+    a, b = (x if blas.suits(x) else to.copy(x) for x in (a, b))
     if not batch and a.strides[1] == b.strides[0] == out.strides[1] == 1 and _is_middling(a, b):
         by_rows = allocate(b.shape, b.dtype)
         to.statements.append(Transpose(by_rows, [b]))
@@ -50,7 +49,7 @@ def _on_blas(to: Lowering, a: View, b: View, out: View) -> None:
     a, b, out = (x.seen(np.moveaxis, best, 0) for x in (a, b, out))
     batch = list(out.shape[:-2])
     longest, work = max(rows, inner, columns), rows * inner * columns
-    parts = min(threads.count(), work // PER_THREAD, longest // LANES) or 1
+    parts = min(threads.count(), work // blas.PER_THREAD, longest // LANES) or 1
     # Each thread takes a stretch of the longest side, which is mostly the one that it wrote
     # itself. If the other sides are short, as in convolution, it goes in cache-sized pieces.
     share, short = longest // parts, work // longest
@@ -70,12 +69,6 @@ def _on_blas(to: Lowering, a: View, b: View, out: View) -> None:
 def _is_middling(a: View, b: View) -> bool:
     """OpenBLAS has quick kernels for this size in every layout but a layer's x @ W.T."""
     return min(*a.shape, *b.shape) >= transposes.SIDE and a.shape[0] * b.array.size <= 2 * PIECE
-
-
-def _suits_blas(x: View) -> bool:
-    (rows, columns), (down, across) = x.shape[-2:], x.strides[-2:]
-    by_rows = (across == 1 or columns == 1) and (down >= columns or rows == 1)
-    return by_rows or ((down == 1 or rows == 1) and (across >= rows or columns == 1))
 
 
 def _pieces(x: View, split: Shape) -> tuple[View, View]:

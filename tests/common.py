@@ -1,8 +1,13 @@
 """Shorthands for the tests."""
 
+from pathlib import Path
+
 import numpy as np
 
 import tinygrad_lr as tl
+
+ROOT = Path(__file__).parent.parent
+FIXTURES = ROOT / "tests" / "fixtures"
 
 
 def T(values, **options):

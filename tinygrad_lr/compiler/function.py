@@ -11,12 +11,13 @@ from typing import Any
 
 from ..backend import Array, device_of
 from ..core.mode import mode
-from . import passes, printer
-from .ir import Value
-from .planning import Plan
-from .recording import Recording
-from .replay import MISS, Replay
-from .tensors import Outside
+from .guards.planning import Plan
+from .guards.replay import MISS, Replay
+from .ir import passes
+from .ir.program import Value
+from .targets.numpy import printer
+from .tracing.recording import Recording
+from .tracing.tensors import Outside
 
 MAX_TRACES = 16  # kept at once, and made without asking whether they pay
 HITS_PER_TRACE = 200
@@ -152,7 +153,7 @@ class State:
         def build() -> Callable[..., list[Array]]:
             if not native:
                 return on_numpy
-            from .native import build
+            from .targets.cpu import build
 
             return build(program, plan.fixed)
 

@@ -1,0 +1,441 @@
+"""Programs give the same results, gradients and state eagerly and on each back end."""
+
+import functools
+import math
+import os
+import subprocess
+import sys
+import tracemalloc
+
+import numpy as np
+import pytest
+import scipy.special
+from common import ROOT, T, close, host
+from hypothesis import HealthCheck, Phase, given, settings
+from hypothesis import strategies as st
+from samples.ops import OPS, softplus
+
+import tinygrad_lr as tl
+from tinygrad_lr import nn
+from tinygrad_lr.compiler.targets.cpu import scalars
+from tinygrad_lr.testing.sampling import has_rule
+
+F = nn.functional
+pytestmark = pytest.mark.filterwarnings("error::tinygrad_lr.compiler.EagerWarning")
+BACKENDS = ["numpy", "numba"]
+EFFORT = int(os.environ.get("JIT_EFFORT", 1))  # multiplies the number of random programs
+
+
+def compare(make, backend, calls=3, rtol=1e-9, atol=1e-11):
+    """`make(wrap)` gives a function whose every call returns a list of tensors."""
+    runs = []
+    for wrap in (lambda f: f, functools.partial(tl.jit, backend=backend)):
+        tl.manual_seed(0)
+        call = make(wrap)
+        runs.append([host(x).copy() for _ in range(calls) for x in call()])
+    for expected, got in zip(*runs, strict=True):
+        assert got.dtype == expected.dtype
+        close(got, expected, rtol, atol)
+
+
+def own_copy(op, position, x):
+    if not tl.is_tensor(x):
+        return x
+    return x.clone().requires_grad_(x.is_floating_point() and has_rule(op, position))
+
+
+def registry_program(calls):
+    """Each op feeds the next a little, and a momentum step moves all their inputs."""
+
+    def make(wrap):
+        own = [[own_copy(op, i, x) for i, x in enumerate(args)] for op, args in calls]
+        start = T(0.5, dtype=tl.float64)
+        leaves = [start, *(x for args in own for x in args if getattr(x, "requires_grad", False))]
+        optimizer = tl.optim.SGD(leaves, lr=1e-4, momentum=0.5)
+        ops = [op for op, _ in calls]
+
+        def step(arguments):
+            optimizer.zero_grad()
+            carry, outputs = start * 1, []
+            for op, args in zip(ops, arguments):
+                moved = [
+                    x + carry / 1000 if getattr(x, "requires_grad", False) else x for x in args
+                ]
+                outputs.append(op(*moved))
+                carry = (carry + outputs[-1].double().sin().sum().to(carry.device)).tanh()
+            carry.backward()
+            optimizer.step()
+            return [x.detach() for x in outputs]
+
+        step = wrap(step)
+        return lambda: [*step(own), *leaves, *(x.grad for x in leaves if x.grad is not None)]
+
+    return make
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("part", range(6))
+def test_every_op_in_the_registry(part, backend):
+    calls = st.tuples(*(st.tuples(st.just(op), tl.testing.arguments(op)) for op in OPS[part::6]))
+
+    @settings(
+        max_examples=1 + (3 if backend == "numpy" else 1) * EFFORT,
+        suppress_health_check=list(HealthCheck),
+        phases=[Phase.generate],
+    )
+    @given(calls.flatmap(st.permutations))
+    def check(calls):
+        compare(registry_program(calls), backend, rtol=1e-6, atol=1e-8)
+
+    check()
+
+
+def write_part(a, b):
+    a = a * 1
+    a[..., :1] += b.mean()
+    a[len(a) :] = 7
+    return a
+
+
+def write_rows(a, b):
+    a = a.clone()
+    a[[0, -1, 0]] = b.max()
+    return a
+
+
+# Each takes any two tensors with at least one axis, so that they chain in any order.
+MOVES = [
+    lambda a, b: a * b.mean() + 1,
+    lambda a, b: a + b if a.shape == b.shape else a - b.reshape(-1)[0],
+    lambda a, b: a.tanh() * a,
+    lambda a, b: a.relu() - a.sum(0),
+    lambda a, b: a.softmax(-1),
+    lambda a, b: a - a.amax(0, keepdim=True),
+    lambda a, b: a.transpose(0, -1),
+    lambda a, b: a.movedim(0, -1).sin(),
+    lambda a, b: a.reshape(-1, a.shape[0]),
+    lambda a, b: a.reshape(2, -1, 1) if a.numel() % 2 == 0 else a.reshape(1, -1),
+    lambda a, b: a.flip(0) * a,
+    lambda a, b: a[::2] / 2,
+    lambda a, b: a[..., -1:].expand(a.shape) + a,
+    lambda a, b: tl.cat([a, a.exp().log1p()], -1)[..., 1:],
+    lambda a, b: (a.flatten()[:20, None] * b.flatten()[:24]).erf(),
+    lambda a, b: (a.reshape(len(a), -1).T[:30] @ a.reshape(len(a), -1)[:, :40]).sigmoid(),
+    lambda a, b: a[a.reshape(len(a), -1).argmax(0)[:9]],
+    lambda a, b: F.pad(a, (1, 2), value=0.5),
+    lambda a, b: a.where(a > b.mean() + 0.01, -a),
+    lambda a, b: F.dropout(a, 0.2),
+    lambda a, b: a.cumsum(0) / len(a),
+    lambda a, b: a * 1 if a.ndim < 2 else a.mT.contiguous().mT,
+    write_part,
+    write_rows,
+]
+UPDATES = [
+    lambda w, state: state.mul_(0.5).add_(w.grad),
+    lambda w, state: w.sub_(state.T.reshape(w.shape).tanh(), alpha=0.1),
+    lambda w, state: w.copy_(w.flip(0) + 0.1),
+    lambda w, state: state[0].add_(w[-1]),
+    lambda w, state: w.sub_(w.grad.clamp(-0.1, 0.1)),
+    lambda w, state: state.copy_(w),
+    lambda w, state: w.add_(w.mean(0) / 4),
+]
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_random_chains_of_views_reductions_and_writes(backend):
+    moves = st.lists(
+        st.tuples(st.sampled_from(MOVES), st.integers(1, 2), st.integers(1, 9)),
+        min_size=6,
+        max_size=12,
+    )
+    updates = st.lists(st.sampled_from(UPDATES), min_size=2, max_size=5)
+
+    @settings(max_examples=(60 if backend == "numpy" else 10) * EFFORT, phases=[Phase.generate])
+    @given(moves, updates, st.sampled_from([(4, 6), (1, 3), (18, 20), (33, 2)]))
+    def check(moves, updates, shape):
+        def make(wrap):
+            w, state = tl.randn(shape, dtype=tl.float64).requires_grad_(), tl.zeros(shape).double()
+
+            def step(x):
+                values, w.grad = [x, w * x], None
+                for move, a, b in moves:
+                    values.append(move(values[-a], values[-b % len(values)]))
+                sum((value * value).mean() for value in values).backward()
+                with tl.no_grad():
+                    for update in updates:
+                        update(w, state)
+                return [values[-1].detach(), values[3].detach()]
+
+            step = wrap(step)
+            return lambda: [*step(tl.randn(shape[::-1], dtype=tl.float64).T), w, w.grad, state]
+
+        compare(make, backend, rtol=1e-7, atol=1e-9)
+
+    check()
+
+
+class Attention(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.embed, self.norm = nn.Embedding(7, 16), nn.LayerNorm(16)
+        self.qkv, self.out = nn.Linear(16, 48), nn.Linear(16, 7)
+        self.register_buffer("mask", tl.ones(20, 20).tril())
+
+    def forward(self, tokens):
+        B, T = tokens.shape
+        x = self.embed(tokens)
+        q, k, v = (z.view(B, T, 2, 8).transpose(1, 2) for z in self.qkv(self.norm(x)).split(16, 2))
+        scores = (q @ k.transpose(-2, -1) / math.sqrt(8)).masked_fill(
+            self.mask[:T, :T] == 0, -math.inf
+        )
+        mixed = (scores.softmax(-1) @ v).transpose(1, 2).contiguous().view(B, T, 16)
+        return self.out(F.gelu(x + mixed))[:, -1]
+
+
+def cnn():
+    return nn.Sequential(
+        nn.Conv2d(2, 4, 3, padding=1), nn.BatchNorm2d(4), nn.ReLU(), nn.MaxPool2d(2),
+        nn.Conv2d(4, 6, 2, stride=2, groups=2), nn.Tanh(), nn.Flatten(), nn.Linear(24, 7),
+    )  # fmt: skip
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize(
+    ("build", "batch"),
+    [(Attention, lambda: tl.randint(7, (5, 18))), (cnn, lambda: tl.randn(5, 2, 9, 8))],
+    ids=["attention", "cnn"],
+)
+def test_course_models_compile(build, batch, backend):
+    def make(wrap):
+        model = build()
+        optimizer = tl.optim.SGD(model.parameters(), lr=0.05, weight_decay=0.01)
+
+        def step(x, y):
+            optimizer.zero_grad()
+            logits = model(x)
+            loss = F.cross_entropy(logits, y)
+            loss.backward()
+            optimizer.step()
+            return loss, (logits.argmax(1) == y).float().mean()
+
+        step = wrap(step)
+        return lambda: [*step(batch(), tl.randint(7, (5,))), *model.state_dict().values()]
+
+    compare(make, backend, rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_a_bad_index_or_label_raises_and_changes_nothing(backend):
+    table = nn.Embedding(3, 3)
+    optimizer = tl.optim.SGD(table.parameters(), lr=1.0)
+
+    def step(rows, labels):
+        optimizer.zero_grad()
+        F.cross_entropy(table.weight[rows], labels).backward()
+        optimizer.step()
+
+    fast, good = tl.jit(step, backend=backend), tl.tensor([0, 2])
+    fast(good, good.clone()), fast(tl.tensor([-1, -3]), good)
+    before = host(table.weight).copy()
+    for rows, labels in [
+        ([0, 3], [0, 0]),
+        ([-4, 0], [0, 0]),
+        ([2**40, 0], [0, 0]),
+        ([0, 0], [-1, 0]),
+    ]:
+        with pytest.raises(IndexError, match="out of"):
+            fast(tl.tensor(rows), tl.tensor(labels))
+    close(table.weight, before, 0, 0)
+    assert fast.traces == 1
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_native_functions_match_numpy_to_a_few_ulps_with_nan_and_infinity(dtype):
+    info = np.finfo(dtype)
+    sizes = np.concatenate(
+        [np.geomspace(info.smallest_subnormal, info.max / 2, 3000), np.linspace(0, 7, 3000)]
+    )
+    x = np.concatenate(
+        [sizes, -sizes, np.linspace(-760, 760, 3000), [np.inf, -np.inf, np.nan]]
+    ).astype(dtype)
+
+    def functions(x):
+        return [
+            x.exp(),
+            x.log(),
+            x.tanh(),
+            x.erf(),
+            x.log1p(),
+            x.logaddexp(x.flip(0) * 0),
+            x.logaddexp(x.abs()),
+            x.relu(),
+            x.max(),
+            x[:-1].min(),
+            x[:-2].sum() * 0,
+        ]
+
+    fast = tl.jit(functions, backend="numba")
+    fast(tl.tensor(x))
+    for got, expected in zip(fast(tl.tensor(x)), functions(tl.tensor(x).double())):
+        with np.errstate(all="ignore"):
+            close(
+                got,
+                host(expected).astype(dtype),
+                8 * info.eps,
+                2 * info.smallest_subnormal + (0 if got.device == "cpu" else info.tiny),
+            )
+
+
+@pytest.mark.parametrize("dtype", ["bool", "uint8", "int64", "float16", "float32"])
+def test_native_ufuncs_match_numpy_in_every_dtype(dtype):
+    values = [0, 1, 3, 100, *([-2.5, -0.0, np.inf, -np.inf, np.nan] if "float" in dtype else [])]
+    x = np.array(values, dtype)
+    ufuncs = [
+        getattr(np, name) for name in scalars.ANY_DTYPE + scalars.FLOATS_ONLY if name != "erf"
+    ]
+    ufuncs = [f for f in ufuncs if any(types.startswith(x.dtype.char * f.nin) for types in f.types)]
+    ufuncs = [f for f in ufuncs if dtype != "bool" or f not in (np.subtract, np.negative, np.sign)]
+    ops = [tl.op(lambda a, b, f=f: f(*[a, b][: f.nin])) for f in ufuncs]
+
+    def make(wrap):
+        fast = wrap(lambda a, b: [op(a, b) for op in ops])
+        return lambda: fast(tl.tensor(x[:, None]), tl.tensor(x))
+
+    compare(make, "numba", calls=2, rtol=1e-6, atol=0)
+
+
+@pytest.mark.parametrize(
+    "sizes", [(21, 19, 13), (16, 9, 20011), (20011, 9, 20), (30, 9001, 12), (1, 2**21 + 5, 1)]
+)
+def test_long_products_and_loops_are_split_without_loss(sizes):
+    def make(wrap):
+        def step(a, b, weight, stacked):
+            out = a @ b + a @ weight.T
+            return [out, out.tanh().sum(0), out.amax(1), stacked @ stacked.mT]
+
+        step, shapes = wrap(step), [sizes[:2], sizes[1:], sizes[:0:-1], (14, 48, 32)]
+        return lambda: step(*(tl.randn(shape, dtype=tl.float64) for shape in shapes))
+
+    compare(make, "numba", atol=1e-9)
+
+
+def test_a_long_native_sum_keeps_its_digits():
+    fast, x = tl.jit(lambda x: (x.mean(0), x.mean()), backend="numba"), tl.full((200000, 2), 0.1)
+    fast(x)
+    close(fast(x)[0], [0.1, 0.1], 1e-6), close(fast(x)[1], 0.1, 1e-6)
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_a_users_op_needs_no_jit_code_even_if_it_is_foreign(backend):
+    @tl.op
+    def log_gamma(x):
+        return scipy.special.gammaln(np.array(x)) if x.max() > 0 else x
+
+    @log_gamma.derivative("x")
+    def _(grad, x):
+        return grad * scipy.special.polygamma(0, x)
+
+    def make(wrap):
+        fast = wrap(tl.func.grad_and_value(lambda x: log_gamma(softplus(x) + 1).sum()))
+        return lambda: fast(tl.randn(3, dtype=tl.float64))
+
+    compare(make, backend)
+
+
+def test_the_source_reads_like_a_derivation_and_runs_alone():
+    model = nn.Linear(10, 1, device="cpu")
+    optimizer = tl.optim.SGD(model.parameters(), lr=0.1)
+
+    def step(x, y):
+        optimizer.zero_grad()
+        prediction = model(x)
+        loss = F.mse_loss(prediction, y)
+        loss.backward()
+        optimizer.step()
+        return loss
+
+    fast, x, y = tl.jit(step, backend="numpy"), tl.randn(5, 10).cpu(), tl.randn(5, 1).cpu()
+    arrays = {"weight": model.weight, "bias": model.bias, "x": x, "y": y}
+    arrays = {name: host(tensor).copy() for name, tensor in arrays.items()}
+    fast(x, y)
+    expected = [
+        "# forward",
+        "prediction = x @ weight.T + bias",
+        "# backward",
+        "grad_weight = grad_prediction.T @ x",
+        "# update",
+        "weight -= ",
+    ]
+    places = [fast.source.index(text) for text in expected]
+    assert places == sorted(places)
+    namespace = {}
+    exec(fast.source, namespace)
+    namespace["step"](**arrays, lr=0.1)
+    close(model.weight, arrays["weight"])
+
+
+def test_the_source_holds_its_small_constants_and_frees_its_temporaries():
+    def step(x):
+        x = x * tl.tensor([0.1, -math.inf], device="cpu").exp() + tl.arange(2, device="cpu")
+        for _ in range(30):
+            x = x.tanh()
+        return x + tl.ones(x.shape, device="cpu")
+
+    fast, x = tl.jit(step, backend="numpy"), tl.randn(50_000, 2).cpu()
+    fast(x)
+    namespace = {}
+    exec(fast.source, namespace)
+    close(namespace["step"](host(x), **fast.constants)[0], step(x))
+    assert len(fast.constants) == 1
+    tracemalloc.start()
+    fast(x)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 4 * host(x).nbytes
+
+
+def test_names_in_the_source_stay_text():
+    names = ["np", "class", "1st", "a): raise SystemExit #", "가중치", ""]
+    model = nn.Module()
+    for name in names:
+        vars(model)[name] = nn.Parameter(tl.ones(1))
+    fast = tl.jit(lambda: sum(p.detach().exp() for p in model.parameters()), backend="numpy")
+    close(fast(), [6 * math.e]), close(fast(), [6 * math.e])
+    assert "SystemExit #" not in fast.source
+
+
+SCRIPT = """
+import tinygrad_lr as tl
+from tinygrad_lr.compiler.targets.cpu import entry
+made, compiled = [], entry._compiled
+entry._compiled = lambda key: made.append(compiled(key)) or made[-1]
+tl.jit(lambda x: (x.exp(), x.tanh(), x.erf(), x.log()))(tl.ones(4096, device="cpu"))
+step = made[0]
+print(len(step.stats.cache_hits))
+if not step.stats.cache_hits:
+    print(step.inspect_llvm(step.signatures[0]))
+"""
+
+
+def test_loops_vectorise_and_a_later_process_finds_them_cached(tmp_path):
+    def run():
+        environment = {**os.environ, "NUMBA_CACHE_DIR": str(tmp_path)}
+        command = [sys.executable, "-c", SCRIPT]
+        return subprocess.run(
+            command, env=environment, capture_output=True, text=True, check=True
+        ).stdout
+
+    cold = run()
+    kernels = [text for text in cold.split("\ndefine ") if "@kernel" in text.partition("\n")[0]]
+    assert cold.startswith("0") and len(kernels) == 4
+    assert all("@llvm.fmuladd.v" in text for text in kernels)
+    assert run().strip() == "1"
+
+
+def test_the_example_gives_one_loss_three_ways():
+    example = str(ROOT / "examples" / "jit.py")
+    command = [sys.executable, "-W", "error", example, "--epochs", "1"]
+    out = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    losses = [line.split()[-1] for line in out.splitlines() if "us a step" in line]
+    assert len(losses) == 3 and len(set(losses)) == 1
+    assert "grad_weight = grad_prediction.T @ x" in out

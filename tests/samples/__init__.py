@@ -1,0 +1,1 @@
+"""Programs, ops and models that several test modules use."""

@@ -1,0 +1,1 @@
+"""What must still be true for a trace to stand in for its step."""

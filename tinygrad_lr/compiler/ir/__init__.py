@@ -1,0 +1,1 @@
+"""The program that a trace leaves, and the passes that simplify it."""

@@ -1,0 +1,1 @@
+"""From a program to fused loops and products on strided memory."""

@@ -1,0 +1,180 @@
+"""Merges elementwise statements into the loops that use their results."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from ..targets.cpu import threads
+from .statements import Buffer, Loop, Statement, View, covers
+
+
+@dataclass
+class Access:
+    """Which element of a buffer one turn of a kernel's loops touches."""
+
+    buffer: Buffer
+    offset: int
+    strides: list[int]  # one for each loop
+
+
+@dataclass(eq=False)
+class Member:
+    """A Loop inside a kernel."""
+
+    loop: Loop
+    target: Access
+    sources: list[Access]
+    # False if only this kernel needs the result, which then stays in a register.
+    stored: bool = True
+
+
+class Kernel:
+    """One nest of loops. It grows backwards from its last member."""
+
+    def __init__(self, loop: Loop) -> None:
+        self.sizes = list(loop.target.shape)
+        self.parts = 1  # if more, the first loop runs on that many threads
+        views = [Access(x.buffer, x.offset, list(x.strides)) for x in (loop.target, *loop.sources)]
+        self.members = [Member(loop, views[0], views[1:])]
+
+    @property
+    def accesses(self) -> list[Access]:
+        return [access for member in self.members for access in (member.target, *member.sources)]
+
+    def absorb(self, loop: Loop) -> bool:
+        """Take in the loop that makes a source, if each turn uses one new element of that."""
+        made = loop.target
+        reads = [x for member in self.members for x in member.sources if x.buffer is made.buffer]
+        indexed = [
+            m.sources[0].buffer for m in self.members if m.loop.indirect and not m.loop.combine
+        ]
+        read = reads[0]
+        if any(x != read for x in reads) or read.offset or made.buffer in indexed:
+            return False
+        if not covers(tuple(self.sizes), tuple(read.strides), made.buffer.array.size):
+            return False
+        if not all(self._split_at(read, stride) for stride in made.strides):
+            return False
+        sources = [self._translated(x, made, read) for x in loop.sources]
+        # An input that this kernel overwrites may only be read at the element being written.
+        for member in self.members:
+            for x in sources:
+                same = (x.offset, x.strides) == (member.target.offset, member.target.strides)
+                if x.buffer is member.target.buffer.home and (loop.indirect or not same):
+                    return False
+        self.members.insert(0, Member(loop, Access(made.buffer, 0, list(read.strides)), sources))
+        return True
+
+    def _split_at(self, read: Access, boundary: int) -> bool:
+        """Split the loop, if there is one, that would run across the end of a producer's axis."""
+        for i, (size, stride) in enumerate(zip(self.sizes, read.strides)):
+            if stride < boundary < stride * size:
+                inner = boundary // stride
+                if boundary % stride or size % inner:
+                    return False
+                self._split(i, inner)
+                break
+        return True
+
+    def _split(self, i: int, inner: int) -> None:
+        self.sizes[i : i + 1] = [self.sizes[i] // inner, inner]
+        for access in self.accesses:
+            access.strides.insert(i, access.strides[i] * inner)
+
+    def _translated(self, source: View, made: View, read: Access) -> Access:
+        """A source of the producer, in terms of this kernel's loops."""
+        axes = sorted(zip(made.strides, source.strides), reverse=True)
+        strides = [
+            next((step // own * theirs for own, theirs in axes if 0 < own <= step), 0)
+            for step in read.strides
+        ]
+        return Access(source.buffer, source.offset, strides)
+
+    def arrange(self) -> None:
+        """Order the loops so that the innermost runs along memory, and merge those that can be."""
+        inside = {member.target.buffer for member in self.members}
+        touched = [x for m in self.members for x in m.sources if x.buffer not in inside]
+        touched += [member.target for member in self.members if member.stored]
+
+        def extent(access: Access) -> int:
+            return math.prod(size for size, stride in zip(self.sizes, access.strides) if stride)
+
+        leader = max(touched, key=extent)
+        order = [i for i, size in enumerate(self.sizes) if size > 1]
+        order.sort(
+            key=lambda i: -abs(leader.strides[i]) or -max(abs(x.strides[i]) for x in touched)
+        )
+        self._reorder(order)
+        for i in reversed(range(1, len(self.sizes))):
+            if all(x.strides[i - 1] == x.strides[i] * self.sizes[i] for x in touched):
+                self.sizes[i] *= self.sizes[i - 1]
+                self._reorder(self._loops_except(i - 1))
+
+        def cost(i: int) -> float:  # of one element, if loop i is the innermost
+            jumps = sum(x.strides[i] not in (0, 1) for x in touched)
+            across = self.members[-1].target.strides[i] == 0  # a sum across the lanes ends each run
+            return jumps + (16 if across else 8) / self.sizes[i] + (len(self.sizes) - i) / 100
+
+        if self.sizes:
+            best = min(range(len(self.sizes)), key=cost)
+            self._reorder([*self._loops_except(best), best])
+
+    def share(self) -> None:
+        """Split a long kernel over threads, along a loop whose turns write to separate places."""
+        root = self.members[-1]
+        if math.prod(self.sizes) < threads.WORTH_SPLITTING or (
+            root.loop.indirect and root.loop.combine
+        ):
+            return
+        steps = [abs(stride) for stride in root.target.strides]
+        for i, size in enumerate(self.sizes):
+            near = sum(
+                (n - 1) * step
+                for j, (n, step) in enumerate(zip(self.sizes, steps))
+                if j != i and step <= steps[i]
+            )
+            far = all(step >= steps[i] * size for step in steps if step > steps[i])
+            if near < steps[i] and far and threads.parts_of(size) > 1:
+                self.parts = threads.parts_of(size)
+                self._split(i, size // self.parts)
+                self._reorder([i, *self._loops_except(i)])
+                return
+
+    def _loops_except(self, i: int) -> list[int]:
+        return [j for j in range(len(self.sizes)) if j != i]
+
+    def _reorder(self, order: list[int]) -> None:
+        self.sizes = [self.sizes[i] for i in order]
+        for access in self.accesses:
+            access.strides = [access.strides[i] for i in order]
+
+
+def fuse(statements: list[Statement]) -> list[Any]:
+    """Go backwards, and move each loop into the first kernel that reads its result."""
+    tasks: list[Kernel | Statement] = []  # last first, so a greater index runs earlier
+    readers: dict[Buffer, list[int]] = {}
+    overwriter: dict[Buffer | None, int] = {}
+    for statement in reversed(statements):
+        made = statement.target.buffer
+        place = max(readers.get(made, [-1]))
+        deadline = max([0, *(overwriter.get(x.buffer, 0) for x in statement.sources)])
+        host = tasks[place] if place >= deadline else None
+        if (
+            isinstance(host, Kernel)
+            and isinstance(statement, Loop)
+            and statement.is_map
+            and host.absorb(statement)
+        ):
+            elsewhere = any(reader != place for reader in readers[made])
+            host.members[0].stored = elsewhere or made.memory.kind != "scratch"
+        else:
+            place = len(tasks)
+            tasks.append(Kernel(statement) if isinstance(statement, Loop) else statement)
+        for source in statement.sources:
+            readers.setdefault(source.buffer, []).append(place)
+        overwriter[made.home] = place
+    for task in tasks:
+        if isinstance(task, Kernel):
+            task.arrange()
+            task.share()
+    return tasks[::-1]

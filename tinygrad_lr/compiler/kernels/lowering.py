@@ -1,0 +1,319 @@
+"""From primitives to statements. Views cost nothing here: they only change strides."""
+
+import math
+import operator
+from typing import Any
+
+import numpy as np
+
+from ... import backend
+from ...backend import Array, Shape, primitives
+from ...backend.random import sample
+from ..ir.program import REARRANGEMENTS, Program, Value, filled
+from ..targets.cpu.scalars import supports
+from . import products
+from .statements import Buffer, Call, Loop, Statement, View, allocate, constant
+
+LONG_SUM = 4096  # additions in a row, above which float32 loses digits
+COMBINE = {
+    "sum": "add",
+    "max": "maximum",
+    "min": "minimum",
+    "prod": "multiply",
+    "any": "logical_or",
+    "all": "logical_and",
+}
+
+
+class Unsupported(Exception):
+    """This step has to be a call to NumPy."""
+
+
+class Lowering:
+    """Fills `statements`, and finds the buffers of the program's inputs and outputs."""
+
+    def __init__(self, program: Program, fixed: dict[Value, Array]) -> None:
+        self.statements: list[Statement] = []
+        self.seen_by_python: set[Buffer] = set()
+        self.views: dict[Value, View] = {}
+        self.results = {*program.outputs, *program.updates.values()}
+        for value in program.inputs:
+            array = fixed[value] if value in fixed else np.empty(value.shape, value.dtype)
+            self.views[value] = View(Buffer(array, "fixed" if value in fixed else "passed"), array)
+        self.passed = [self.views[value].buffer for value in program.inputs if value not in fixed]
+        # Random draws depend on nothing, so they go first and leave the native code in one piece.
+        for step in sorted(program.steps, key=lambda step: step.function is not sample):
+            self.views[step] = self._lower(step)
+        self.outputs = [self._output(self.view(value)) for value in program.outputs]
+        self._updates({self.views[old]: self.view(new) for old, new in program.updates.items()})
+
+    def view(self, x: Any, dtype: Any = None) -> View:
+        if not isinstance(x, Value):
+            return constant(np.array(x, dtype))
+        if x.array is not None and x not in self.views:
+            self.views[x] = constant(np.array(x.array))
+        return self.views[x]
+
+    def _lower(self, step: Value) -> View:
+        rule = RULES.get(step.function, _ufunc if isinstance(step.function, np.ufunc) else None)
+        values, start = [step, *step.operands], len(self.statements)
+        try:
+            if rule is None or any(x.size == 0 for x in values):
+                raise Unsupported
+            return rule(self, step, *step.args)
+        except (Unsupported, OverflowError):
+            del self.statements[start:]
+            return self.call(step.function, step.args, allocate(step.shape, step.dtype))
+
+    def call(self, function: Any, args: Any, target: View, only_if: View | None = None) -> View:
+        """Leave native code for one call. Python can only see scratch and fixed memory."""
+        shown = []
+        for arg in args:
+            view = self.view(arg) if isinstance(arg, Value) else arg
+            if isinstance(view, View) and view.buffer.kind == "passed":
+                view = self.copy(view)
+            shown.append(Weak(view) if isinstance(arg, Value) and arg.weak else view)
+        sources = [
+            x.view if isinstance(x, Weak) else x for x in shown if isinstance(x, (View, Weak))
+        ]
+        sources += [only_if] if only_if else []
+        self.seen_by_python.update(view.buffer for view in (target, *sources))
+        self.statements.append(Call(target, sources, function, tuple(shown), only_if))
+        return target
+
+    def loop(self, target: View, function: str, sources: list[View], **options: Any) -> View:
+        shape = np.broadcast_shapes(target.shape, *(source.shape for source in sources))
+        if 0 in shape:
+            return target
+        if options.get("combine"):
+            whole = View(target.buffer, target.buffer.array)
+            self.loop(
+                whole, "copy", [self.view(options["initial"], target.dtype)], overwritten=True
+            )
+        options.setdefault("dtypes", [source.dtype for source in sources])
+        spread = [source.spread(shape) for source in sources]
+        self.statements.append(Loop(target.spread(shape), spread, function, **options))
+        return target
+
+    def copy(self, source: View) -> View:
+        """A copy with its rows one after another."""
+        return self.loop(allocate(source.shape, source.dtype), "copy", [source])
+
+    def like(self, step: Value, sources: list[View]) -> View:
+        """Memory for an elementwise step, laid out like its largest source."""
+        spread = [source.spread(step.shape).strides for source in sources]
+        leader = max(
+            spread, key=lambda s: math.prod(n for n, stride in zip(step.shape, s) if stride)
+        )
+        order = sorted(range(len(leader)), key=lambda axis: -abs(leader[axis]) or -math.inf)
+        return allocate(step.shape, step.dtype, None if step in self.results else tuple(order))
+
+    def check(self, index: View, low: int, high: int, what: str) -> None:
+        """Native code only finds out whether an index is bad. Python then raises the error."""
+        ends = [constant(np.array(end, np.int64)) for end in (low, high)]
+        flag, dtypes = allocate((), bool), [np.dtype(np.int64)] * 3
+        self.loop(
+            flag, "outside", [index, *ends], dtypes=dtypes, combine="logical_or", initial=False
+        )
+        index = self.copy(index)
+        self.call(
+            backend.check_range, (index, low, high, what), allocate(index.shape, index.dtype), flag
+        )
+
+    def _output(self, view: View) -> Buffer:
+        mine = view.buffer.kind == "scratch" and view.is_whole and view.array.flags.c_contiguous
+        if not mine or view.buffer in self.seen_by_python:
+            view = self.copy(view)
+        view.buffer.kind = "output"
+        return view.buffer
+
+    def _updates(self, updates: dict[View, View]) -> None:
+        """Compute a new value straight into its input where that is safe, and else copy it last."""
+        changing = {old.buffer for old in updates}
+        updates = {
+            old: self.copy(new) if new.buffer in changing else new for old, new in updates.items()
+        }
+        last_read = {view.buffer: i for i, s in enumerate(self.statements) for view in s.sources}
+        writers = {s.target.buffer: (i, s) for i, s in enumerate(self.statements)}
+        for old, new in updates.items():
+            position, writer = writers.get(new.buffer, (-1, None))
+            unread = last_read.get(old.buffer, -1) <= position
+            private = new.buffer not in self.seen_by_python
+            if unread and private and _can_overwrite(writer, new, old):
+                new.buffer.home = old.buffer
+            else:
+                target = View(Buffer(old.array, home=old.buffer), old.array)
+                self.loop(target, "copy", [new], overwritten=True)
+
+
+def _can_overwrite(writer: Statement | None, new: View, old: View) -> bool:
+    """Whether the loop that makes `new` reads `old` only at the element that it would write."""
+    if not (isinstance(writer, Loop) and writer.is_map and writer.indirect is None):
+        return False
+    free = new.buffer.kind == "scratch" and new.buffer.home is None
+    reads = {(x.offset, x.strides) for x in writer.sources if x.buffer is old.buffer}
+    fits = new.is_whole and new.strides == old.strides
+    return free and fits and reads <= {(0, writer.target.strides)}
+
+
+class Weak:
+    """An argument of a Call that must arrive as a Python float."""
+
+    def __init__(self, view: View) -> None:
+        self.view = view
+
+
+def _ufunc(to: Lowering, step: Value, *args: Any) -> View:
+    ufunc: Any = step.function
+    kinds = [(float if x.weak else x.dtype) if isinstance(x, Value) else type(x) for x in args]
+    *dtypes, _ = ufunc.resolve_dtypes((*[np.dtype(bool) if k is bool else k for k in kinds], None))
+    if not supports(ufunc, dtypes):
+        raise Unsupported
+    return _map(to, step, ufunc.__name__, args, dtypes)
+
+
+def _map(to: Lowering, step: Value, function: str, args: Any, dtypes: list[Any]) -> View:
+    sources = [to.view(arg, dtype) for arg, dtype in zip(args, dtypes)]
+    if any(x.dtype.kind == "f" and dtype.kind in "iu" for x, dtype in zip(sources, dtypes)):
+        raise Unsupported  # LLVM leaves NaN as an integer undefined
+    return to.loop(to.like(step, sources), function, sources, dtypes=dtypes)
+
+
+def _rearranged(to: Lowering, step: Value, x: Value, *options: Any) -> View:
+    function: Any = step.function
+    if function is operator.getitem and ... not in options[0]:
+        options = ((*options[0], ...),)
+    view = to.view(x).seen(function, *options)
+    if view.buffer is not to.view(x).buffer:  # these strides do not allow it without a copy
+        view = to.copy(to.view(x)).seen(function, *options)
+    return view
+
+
+def _reduce(to: Lowering, step: Value, x: Value, name: str, axes: Shape, keepdims: bool) -> View:
+    source, combine = to.view(x), COMBINE[name]
+    shape = tuple(1 if axis in axes else n for axis, n in enumerate(x.shape))
+    like_source = tuple(np.argsort([-abs(s) for s in source.strides]).tolist())
+    order = None if step in to.results else like_source
+    lanes = 16 if any(source.strides[axis] == 1 and x.shape[axis] >= 16 for axis in axes) else 1
+    long = combine == "add" and step.dtype == np.float32 and x.size // step.size > LONG_SUM * lanes
+    out = allocate(shape, np.float64 if long else step.dtype, order)
+    initial = _start(combine, out.dtype)
+    to.loop(out, "copy", [source], dtypes=[out.dtype], combine=combine, initial=initial)
+    if long:
+        out = to.loop(allocate(shape, step.dtype, order), "copy", [out], dtypes=[step.dtype])
+    return out if keepdims else out.seen(np.squeeze, axes)
+
+
+def _start(combine: str, dtype: Any) -> Any:
+    """The value that a reduction starts from."""
+    if combine not in ("maximum", "minimum"):
+        return getattr(np, combine).identity
+    ends = {"f": (-math.inf, math.inf), "b": (False, True)}.get(dtype.kind)
+    lowest, highest = ends or (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    return lowest if combine == "maximum" else highest
+
+
+def _matmul(to: Lowering, step: Value, a: Value, b: Value) -> View:
+    if step.dtype.kind != "f" or a.dtype != b.dtype:
+        raise Unsupported
+    *batch, down, across = range(len(step.shape))
+    # Keep the long axis of a narrow result contiguous: that is the one that loops vectorise along.
+    narrow = step.shape[-1] < min(products.LANES, step.shape[-2]) and step not in to.results
+    out = allocate(step.shape, step.dtype, (*batch, across, down) if narrow else None)
+    products.multiply(to, to.view(a), to.view(b), out)
+    return out
+
+
+def _assign(to: Lowering, step: Value, x: Value, value: Any, key: Any) -> View:
+    part, base = to.view(value, step.dtype), to.view(x)
+    if part.dtype.kind == "f" and step.dtype.kind in "iu":
+        raise Unsupported
+    # A padded array takes the layout of what it holds.
+    inside = not any(base.strides) and len(part.shape) == len(step.shape) and step not in to.results
+    order = tuple(np.argsort([-abs(s) or -math.inf for s in part.strides], kind="stable").tolist())
+    out = allocate(step.shape, step.dtype, order) if inside else to.like(step, [base])
+    to.loop(out, "copy", [base], overwritten=True)
+    target = out.seen(operator.getitem, key if ... in key else (*key, ...))
+    part = part.seen(np.reshape, part.shape[max(len(part.shape) - len(target.shape), 0) :])
+    to.loop(target, "copy", [part], dtypes=[step.dtype], overwritten=True)
+    return out
+
+
+def _concatenate(to: Lowering, step: Value, axis: int, *parts: Value) -> View:
+    out, start = allocate(step.shape, step.dtype), 0
+    for part in parts:
+        end = start + part.shape[axis]
+        target = out.seen(operator.getitem, (slice(None),) * axis + (slice(start, end),))
+        to.loop(target, "copy", [to.view(part)], dtypes=[step.dtype], overwritten=True)
+        start = end
+    return out
+
+
+def _overlap(
+    to: Lowering, step: Value, values: Value, axis: int, lengths: Shape, *steps: Shape
+) -> View:
+    out = allocate(step.shape, step.dtype)
+    places = out.seen(backend.windows, axis, values.shape[axis : axis + len(lengths)], *steps)
+    tiles = {} if places.is_whole else {"combine": "add", "initial": 0}
+    to.loop(places, "copy", [to.view(values)], **tiles)
+    return out
+
+
+def _indexed(
+    to: Lowering, table: View, index: Value, axis: int
+) -> tuple[View, View, tuple[int, int]]:
+    """The first slice of `table` and the index, shaped to broadcast, and how the index moves it."""
+    size, after = table.shape[axis], len(table.shape) - axis - 1
+    to.check(to.view(index), -size, size, "index")
+    key = (slice(None),) * axis + (0, *[None] * len(index.shape), ...)
+    places = to.view(index).seen(operator.getitem, (..., *[None] * after))
+    return table.seen(operator.getitem, key), places, (table.strides[axis], size)
+
+
+def _take(to: Lowering, step: Value, x: Value, index: Value, axis: int) -> View:
+    first, places, indirect = _indexed(to, to.view(x), index, axis)
+    options = {"dtypes": [step.dtype, np.dtype(np.int64)], "indirect": indirect}
+    return to.loop(allocate(step.shape, step.dtype), "copy", [first, places], **options)
+
+
+def _scatter(
+    to: Lowering, step: Value, values: Value, index: Value, axis: int, size: int, combine: str
+) -> View:
+    out = allocate(step.shape, step.dtype)
+    first, places, indirect = _indexed(to, out, index, axis)
+    options = {"dtypes": [step.dtype, np.dtype(np.int64)], "indirect": indirect}
+    to.loop(first, "copy", [to.view(values), places], combine=combine, initial=0, **options)
+    return out
+
+
+def _check_range(to: Lowering, step: Value, index: Value, low: int, high: int, what: str) -> View:
+    if index.dtype.kind == "f":
+        raise Unsupported
+    to.check(to.view(index), low, high, what)
+    return to.view(index)
+
+
+def _where(to: Lowering, step: Value, *args: Any) -> View:
+    return _map(to, step, "where", args, [np.dtype(bool), step.dtype, step.dtype])
+
+
+def _total(to: Lowering, step: Value, x: Value, axes: Shape, keepdims: bool) -> View:
+    return _reduce(to, step, x, "sum", axes, keepdims)
+
+
+RULES: dict[Any, Any] = {
+    **dict.fromkeys(REARRANGEMENTS, _rearranged),
+    filled: lambda to, step, shape, value, dtype, device: to.view(value, dtype).spread(shape),
+    np.where: _where,
+    backend.erf: lambda to, step, x: _map(to, step, "erf", [x], [step.dtype]),
+    backend.cast: lambda to, step, x, dtype: _map(to, step, "copy", [x], [step.dtype]),
+    backend.total: _total,
+    primitives.reduce: _reduce,
+    np.matmul: _matmul,
+    backend.assign: _assign,
+    backend.concatenate: _concatenate,
+    backend.overlap: _overlap,
+    backend.take: _take,
+    backend.scatter: _scatter,
+    backend.check_range: _check_range,
+}

@@ -1,0 +1,1 @@
+"""One folder for each kind of code that a program can become."""

@@ -1,0 +1,102 @@
+"""Compiles a program and connects it to real memory."""
+
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ....backend import Array
+from ....core.op import quiet
+from ...ir import passes
+from ...ir.program import Program, Value
+from ...kernels import arena
+from ...kernels.fusion import fuse
+from ...kernels.lowering import Lowering, Weak
+from ...kernels.statements import Buffer, Call, View
+from . import blas, threads
+from .entry import Entry, buffers_of
+
+# Written out for each program, as a loop over the arguments would cost as much as a small step.
+TEMPLATE = """\
+def run({parameters}):
+    out = ({outputs})
+    objects = ({passed}) + out
+    {call}
+    return out
+"""
+
+
+class Native:
+    """The compiled function, and the memory that its table points to."""
+
+    def __init__(self, program: Program, fixed: dict[Value, Array]) -> None:
+        passes.rewrite(program, passes.merge_reshapes)
+        passes.simplify(program)
+        lowered = Lowering(program, fixed)
+        self.weak = [value.weak for value in program.inputs if value not in fixed]
+        numbers = [buffer for buffer, weak in zip(lowered.passed, self.weak) if weak]
+        self.tasks = fuse(lowered.statements)
+        entry = Entry(self.tasks, lowered.passed + lowered.outputs, numbers)
+        self.function = entry.compile()
+        self.scratch = arena.place([buffers_of(task) for task in self.tasks])
+        self.arrays = [self.scratch.get(x, x.array) for x in entry.table if isinstance(x, Buffer)]
+        routines = [blas.address("sgemm"), blas.address("dgemm"), *threads.addresses()]
+        self.table = np.array([array.ctypes.data for array in self.arrays] + routines, np.uintp)
+        self.address = self.table.ctypes.data
+        self.calls = {
+            i: self._bind(task) for i, task in enumerate(self.tasks, 1) if isinstance(task, Call)
+        }
+        self.leaves = any(isinstance(task, Call) and not task.only_if for task in self.tasks)
+        self.lock = threading.Lock()
+
+    def _real(self, x: Any) -> Any:
+        if not isinstance(x, View):
+            return x
+        if x.buffer.kind != "scratch":
+            return x.array
+        start = x.offset * x.dtype.itemsize if x.array.size else 0
+        return np.ndarray(x.shape, x.dtype, self.scratch[x.buffer], start, x.array.strides)
+
+    def _bind(self, call: Call) -> Callable[[], None]:
+        target, function = self._real(call.target), call.function
+        args = [self._real(x.view if isinstance(x, Weak) else x) for x in call.args]
+        weak = [isinstance(x, Weak) for x in call.args]
+
+        def make_call() -> None:
+            target[...] = function(*[float(x) if number else x for x, number in zip(args, weak)])
+
+        return make_call
+
+    def finish(self, position: int, objects: tuple[Any, ...]) -> None:
+        """Make the calls that native code asks for."""
+        while position:
+            quiet.copy().run(self.calls[position])
+            position = self.function(self.address, position, id(objects))
+
+    def run_with_calls(self, objects: tuple[Any, ...]) -> None:
+        with self.lock:  # another thread could get in during a call, and the scratch is shared
+            self.finish(self.function(self.address, 0, id(objects)), objects)
+
+
+def build(program: Program, fixed: dict[Value, Array]) -> Callable[..., Any]:
+    """The program as a function of the inputs that are not `fixed`."""
+    native = Native(program, fixed)
+    scope = {
+        "native": native,
+        "function": native.function,
+        "empty": np.empty,
+        "dense": np.ascontiguousarray,
+    }
+    scope |= {f"dtype{i}": value.dtype for i, value in enumerate(program.outputs)}
+    direct = f"if stop := function({native.address}, 0, id(objects)): native.finish(stop, objects)"
+    source = TEMPLATE.format(
+        parameters=", ".join(f"a{i}" for i in range(len(native.weak))),
+        outputs="".join(f"empty({x.shape}, dtype{i}), " for i, x in enumerate(program.outputs)),
+        passed="".join(
+            f"a{i}, " if weak else f"dense(a{i}), " for i, weak in enumerate(native.weak)
+        ),
+        call="native.run_with_calls(objects)" if native.leaves else direct,
+    )
+    exec(compile(source, "<tl.jit native>", "exec"), scope)
+    return scope["run"]  # type: ignore[return-value]

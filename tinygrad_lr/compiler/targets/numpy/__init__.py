@@ -1,0 +1,1 @@
+"""A program as NumPy code, which also runs on CuPy."""

@@ -18,6 +18,7 @@ from .devices import (
 from .dispatch import Array, ForeignCall, Shape, Wrapper, call, context, primitive
 from .einsum import einsum
 from .indexing import flat_places, on_axis, replace, select, split_key, unselect
+from .loops import loop
 from .primitives import (
     assign,
     cast,

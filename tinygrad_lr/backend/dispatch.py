@@ -30,6 +30,10 @@ class Context(threading.local):
         """Called to make each random draw."""
         return sample(shape, *options)
 
+    def looped(self, unrolled: Callable[..., Any], *args: Any) -> Any:
+        """Called to run each `loop`."""
+        return unrolled(*args)
+
     def variable(self, options: dict[str, Any], key: str) -> dict[str, Any]:
         """Called with options of which one, such as a learning rate, changes between steps."""
         return options

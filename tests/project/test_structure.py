@@ -97,6 +97,13 @@ def test_an_upward_import_is_noticed(source):
     assert upward(Path("core/op.py"), source)
 
 
+def test_lowering_and_fusion_know_no_target():
+    files = [file for file in sources().items() if file[0].parts[:2] == ("compiler", "kernels")]
+    names = {name for file in files for name in imported(*file)}
+    assert "tinygrad_lr.compiler.kernels.target.Target" in names
+    assert not {name for name in names if {"targets", "llvmlite", "cupy"} & set(name.split("."))}
+
+
 def test_the_core_needs_only_numpy_and_the_backend():
     core = [(path, text) for path, text in sources().items() if room_of(path) == "core"]
     outside = {name.split(".")[0] for file in core for name in imported(*file)}

@@ -4,8 +4,8 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from ..targets.cpu import threads
 from .statements import Buffer, Loop, Statement, View, covers
+from .target import Target
 
 
 @dataclass
@@ -41,6 +41,13 @@ class Kernel:
     def accesses(self) -> list[Access]:
         return [access for member in self.members for access in (member.target, *member.sources)]
 
+    @property
+    def touched(self) -> list[Access]:
+        """The accesses that go to memory."""
+        inside = {member.target.buffer for member in self.members}
+        reads = [x for m in self.members for x in m.sources if x.buffer not in inside]
+        return reads + [member.target for member in self.members if member.stored]
+
     def absorb(self, loop: Loop) -> bool:
         """Take in the loop that makes a source, if each turn uses one new element of that."""
         made = loop.target
@@ -72,11 +79,12 @@ class Kernel:
                 inner = boundary // stride
                 if boundary % stride or size % inner:
                     return False
-                self._split(i, inner)
+                self.split(i, inner)
                 break
         return True
 
-    def _split(self, i: int, inner: int) -> None:
+    def split(self, i: int, inner: int) -> None:
+        """Make two loops of loop `i`, the second of `inner` turns."""
         self.sizes[i : i + 1] = [self.sizes[i] // inner, inner]
         for access in self.accesses:
             access.strides.insert(i, access.strides[i] * inner)
@@ -90,11 +98,9 @@ class Kernel:
         ]
         return Access(source.buffer, source.offset, strides)
 
-    def arrange(self) -> None:
+    def follow_memory(self) -> None:
         """Order the loops so that the innermost runs along memory, and merge those that can be."""
-        inside = {member.target.buffer for member in self.members}
-        touched = [x for m in self.members for x in m.sources if x.buffer not in inside]
-        touched += [member.target for member in self.members if member.stored]
+        touched = self.touched
 
         def extent(access: Access) -> int:
             return math.prod(size for size, stride in zip(self.sizes, access.strides) if stride)
@@ -104,52 +110,22 @@ class Kernel:
         order.sort(
             key=lambda i: -abs(leader.strides[i]) or -max(abs(x.strides[i]) for x in touched)
         )
-        self._reorder(order)
+        self.reorder(order)
         for i in reversed(range(1, len(self.sizes))):
             if all(x.strides[i - 1] == x.strides[i] * self.sizes[i] for x in touched):
                 self.sizes[i] *= self.sizes[i - 1]
-                self._reorder(self._loops_except(i - 1))
+                self.reorder(self.loops_except(i - 1))
 
-        def cost(i: int) -> float:  # of one element, if loop i is the innermost
-            jumps = sum(x.strides[i] not in (0, 1) for x in touched)
-            across = self.members[-1].target.strides[i] == 0  # a sum across the lanes ends each run
-            return jumps + (16 if across else 8) / self.sizes[i] + (len(self.sizes) - i) / 100
-
-        if self.sizes:
-            best = min(range(len(self.sizes)), key=cost)
-            self._reorder([*self._loops_except(best), best])
-
-    def share(self) -> None:
-        """Split a long kernel over threads, along a loop whose turns write to separate places."""
-        root = self.members[-1]
-        if math.prod(self.sizes) < threads.WORTH_SPLITTING or (
-            root.loop.indirect and root.loop.combine
-        ):
-            return
-        steps = [abs(stride) for stride in root.target.strides]
-        for i, size in enumerate(self.sizes):
-            near = sum(
-                (n - 1) * step
-                for j, (n, step) in enumerate(zip(self.sizes, steps))
-                if j != i and step <= steps[i]
-            )
-            far = all(step >= steps[i] * size for step in steps if step > steps[i])
-            if near < steps[i] and far and threads.parts_of(size) > 1:
-                self.parts = threads.parts_of(size)
-                self._split(i, size // self.parts)
-                self._reorder([i, *self._loops_except(i)])
-                return
-
-    def _loops_except(self, i: int) -> list[int]:
+    def loops_except(self, i: int) -> list[int]:
         return [j for j in range(len(self.sizes)) if j != i]
 
-    def _reorder(self, order: list[int]) -> None:
+    def reorder(self, order: list[int]) -> None:
         self.sizes = [self.sizes[i] for i in order]
         for access in self.accesses:
             access.strides = [access.strides[i] for i in order]
 
 
-def fuse(statements: list[Statement]) -> list[Any]:
+def fuse(statements: list[Statement], target: Target) -> list[Any]:
     """Go backwards, and move each loop into the first kernel that reads its result."""
     tasks: list[Kernel | Statement] = []  # last first, so a greater index runs earlier
     readers: dict[Buffer, list[int]] = {}
@@ -175,6 +151,6 @@ def fuse(statements: list[Statement]) -> list[Any]:
         overwriter[made.home] = place
     for task in tasks:
         if isinstance(task, Kernel):
-            task.arrange()
-            task.share()
+            task.follow_memory()
+            target.arrange(task)
     return tasks[::-1]

@@ -10,9 +10,8 @@ from ... import backend
 from ...backend import Array, Shape, primitives
 from ...backend.random import sample
 from ..ir.program import REARRANGEMENTS, Program, Value, filled
-from ..targets.cpu.scalars import supports
-from . import products
 from .statements import Buffer, Call, Loop, Statement, View, allocate, constant
+from .target import Target
 
 LONG_SUM = 4096  # additions in a row, above which float32 loses digits
 COMBINE = {
@@ -32,7 +31,8 @@ class Unsupported(Exception):
 class Lowering:
     """Fills `statements`, and finds the buffers of the program's inputs and outputs."""
 
-    def __init__(self, program: Program, fixed: dict[Value, Array]) -> None:
+    def __init__(self, program: Program, fixed: dict[Value, Array], target: Target) -> None:
+        self.target, self.rules = target, {**RULES, **target.rules}
         self.statements: list[Statement] = []
         self.seen_by_python: set[Buffer] = set()
         self.views: dict[Value, View] = {}
@@ -55,7 +55,8 @@ class Lowering:
         return self.views[x]
 
     def _lower(self, step: Value) -> View:
-        rule = RULES.get(step.function, _ufunc if isinstance(step.function, np.ufunc) else None)
+        default = _ufunc if isinstance(step.function, np.ufunc) else None
+        rule = self.rules.get(step.function, default)
         values, start = [step, *step.operands], len(self.statements)
         try:
             if rule is None or any(x.size == 0 for x in values):
@@ -94,6 +95,14 @@ class Lowering:
         spread = [source.spread(shape) for source in sources]
         self.statements.append(Loop(target.spread(shape), spread, function, **options))
         return target
+
+    def multiply_by_loops(self, a: View, b: View, out: View) -> None:
+        """`out = a @ b` as a sum of products, which fuses like any other."""
+        if a.shape[-1] == 1:
+            self.loop(out, "multiply", [a, b])
+        else:
+            terms = [a.seen(np.expand_dims, -1), b.seen(np.expand_dims, -3)]
+            self.loop(out.seen(np.expand_dims, -2), "multiply", terms, combine="add", initial=0)
 
     def copy(self, source: View) -> View:
         """A copy with its rows one after another."""
@@ -167,7 +176,7 @@ def _ufunc(to: Lowering, step: Value, *args: Any) -> View:
     ufunc: Any = step.function
     kinds = [(float if x.weak else x.dtype) if isinstance(x, Value) else type(x) for x in args]
     *dtypes, _ = ufunc.resolve_dtypes((*[np.dtype(bool) if k is bool else k for k in kinds], None))
-    if not supports(ufunc, dtypes):
+    if not to.target.supports(ufunc, dtypes):
         raise Unsupported
     return _map(to, step, ufunc.__name__, args, dtypes)
 
@@ -194,7 +203,8 @@ def _reduce(to: Lowering, step: Value, x: Value, name: str, axes: Shape, keepdim
     shape = tuple(1 if axis in axes else n for axis, n in enumerate(x.shape))
     like_source = tuple(np.argsort([-abs(s) for s in source.strides]).tolist())
     order = None if step in to.results else like_source
-    lanes = 16 if any(source.strides[axis] == 1 and x.shape[axis] >= 16 for axis in axes) else 1
+    run = max([1, *(x.shape[axis] for axis in axes if source.strides[axis] == 1)])
+    lanes = min(run, to.target.lanes)
     long = combine == "add" and step.dtype == np.float32 and x.size // step.size > LONG_SUM * lanes
     out = allocate(shape, np.float64 if long else step.dtype, order)
     initial = _start(combine, out.dtype)
@@ -218,9 +228,9 @@ def _matmul(to: Lowering, step: Value, a: Value, b: Value) -> View:
         raise Unsupported
     *batch, down, across = range(len(step.shape))
     # Keep the long axis of a narrow result contiguous: that is the one that loops vectorise along.
-    narrow = step.shape[-1] < min(products.LANES, step.shape[-2]) and step not in to.results
+    narrow = step.shape[-1] < min(to.target.lanes, step.shape[-2]) and step not in to.results
     out = allocate(step.shape, step.dtype, (*batch, across, down) if narrow else None)
-    products.multiply(to, to.view(a), to.view(b), out)
+    to.target.multiply(to, to.view(a), to.view(b), out)
     return out
 
 

@@ -16,22 +16,15 @@ from typing import Any
 import numba
 from numba.extending import intrinsic
 
-from ...kernels.fusion import Kernel
-from ...kernels.statements import Buffer, Call, Product, Statement
-from . import blas, loops, threads, transposes
+from ...kernels.statements import Buffer, Call, Product
+from . import threads
+from .tasks import Launcher, Task, buffers_of, describe
 from .threads import BYTES, INDEX
 
-Task = Kernel | Statement
 ROUTINES = ["sgemm", "dgemm", *threads.ROUTINES]  # their addresses end the table
 SIGNATURE = numba.int64(numba.int64, numba.int64, numba.int64)
 _waiting: dict[str, "Entry"] = {}  # what is being compiled, by its key
 _one_at_a_time = threading.Lock()
-
-
-def buffers_of(task: Task) -> list[Buffer]:
-    if isinstance(task, Kernel):
-        return loops.parameters(task)
-    return [view.buffer.memory for view in (*task.sources, task.target)]
 
 
 class Entry:
@@ -56,7 +49,7 @@ class Entry:
             if isinstance(task, Call):
                 parts.append(task.only_if and self.slots[task.only_if.buffer])
             else:
-                parts.append(_describe(task))
+                parts.append(describe(task))
         return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
 
     def compile(self) -> Callable[[int, int, int], int]:
@@ -94,13 +87,10 @@ class Entry:
         builder.position_at_end(done)
         result = builder.phi(INDEX)
         builder.position_at_end(first)
-        functions: dict[str, Any] = {}
+        launcher = Launcher(context)
         for number, task in enumerate(self.tasks, 1):
             if not isinstance(task, Call):
-                pointers = [address(buffer) for buffer in buffers_of(task)]
-                if (text := _describe(task)) not in functions:
-                    functions[text] = _emit(context, builder.module, task, f"kernel{number}")
-                _launch(builder, address, task, functions[text], pointers)
+                launcher.launch(builder, task, address)
                 continue
             # Python makes this call: return its number, and go on from `after` next time.
             after = builder.append_basic_block()
@@ -116,31 +106,6 @@ class Entry:
         builder.branch(done)
         builder.position_at_end(done)
         return result
-
-
-def _launch(builder: Any, address: Any, task: Task, function: Any, pointers: list[Any]) -> None:
-    """Call a task's function, on several threads if the task is split."""
-    parts = task.parts if isinstance(task, Kernel) else 1
-    if isinstance(task, Product):
-        parts = blas.parts(task)
-        pointers = [*pointers, address(blas.routine(task))]
-    if parts > 1:
-        threads.call(builder, address(threads.ROUTINES[0]), function, parts, pointers)
-    else:
-        builder.call(function, [INDEX(0), *pointers])
-
-
-def _describe(task: Task) -> str:
-    """All that a task's code depends on."""
-    if isinstance(task, Kernel):
-        return loops.describe(task)
-    return repr([(x.shape, x.strides, x.offset, x.dtype) for x in (*task.sources, task.target)])
-
-
-def _emit(context: Any, module: Any, task: Task, name: str) -> Any:
-    if isinstance(task, Kernel):
-        return loops.Emitter(context, module, task, name).function
-    return (blas.emit if isinstance(task, Product) else transposes.emit)(module, task, name)
 
 
 @functools.cache

@@ -11,11 +11,11 @@ from ....core.op import quiet
 from ...ir import passes
 from ...ir.program import Program, Value
 from ...kernels import arena
-from ...kernels.fusion import fuse
 from ...kernels.lowering import Lowering, Weak
 from ...kernels.statements import Buffer, Call, View
 from . import blas, threads
-from .entry import Entry, buffers_of
+from .entry import Entry
+from .tasks import CPU, buffers_of, schedule
 
 # Written out for each program, as a loop over the arguments would cost as much as a small step.
 TEMPLATE = """\
@@ -33,10 +33,10 @@ class Native:
     def __init__(self, program: Program, fixed: dict[Value, Array]) -> None:
         passes.rewrite(program, passes.merge_reshapes)
         passes.simplify(program)
-        lowered = Lowering(program, fixed)
+        lowered = Lowering(program, fixed, CPU)
         self.weak = [value.weak for value in program.inputs if value not in fixed]
         numbers = [buffer for buffer, weak in zip(lowered.passed, self.weak) if weak]
-        self.tasks = fuse(lowered.statements)
+        self.tasks = schedule(lowered.statements)
         entry = Entry(self.tasks, lowered.passed + lowered.outputs, numbers)
         self.function = entry.compile()
         self.scratch = arena.place([buffers_of(task) for task in self.tasks])

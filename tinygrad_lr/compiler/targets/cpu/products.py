@@ -1,19 +1,14 @@
 """How to compute a matrix product: by a loop, by one call to BLAS, or by many small ones."""
 
-from __future__ import annotations
-
 import math
 import operator
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ...backend import Shape
-from ..targets.cpu import blas, threads, transposes
-from .statements import Product, Transpose, View, allocate
-
-if TYPE_CHECKING:
-    from .lowering import Lowering
+from ....backend import Shape
+from ...kernels.lowering import Lowering
+from ...kernels.statements import Product, Transpose, View, allocate
+from . import blas, threads, transposes
 
 SMALL = 2000  # multiplications, below which a call to BLAS costs more than a loop
 SHORT = 8192  # elements in the matrix that the long side does not touch
@@ -26,11 +21,8 @@ def multiply(to: Lowering, a: View, b: View, out: View) -> None:
     """out = a @ b"""
     rows, columns = out.shape[-2:]
     inner = a.shape[-1]
-    if inner == 1:
-        to.loop(out, "multiply", [a, b])
-    elif rows * inner * columns <= SMALL * (LANES if min(rows, columns) == 1 else 1):
-        terms = [a.seen(np.expand_dims, -1), b.seen(np.expand_dims, -3)]
-        to.loop(out.seen(np.expand_dims, -2), "multiply", terms, combine="add", initial=0)
+    if inner == 1 or rows * inner * columns <= SMALL * (LANES if min(rows, columns) == 1 else 1):
+        to.multiply_by_loops(a, b, out)
     else:
         _on_blas(to, a, b, out)
 

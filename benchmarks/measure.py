@@ -31,7 +31,7 @@ class Result:
 def set_environment(cache: str) -> int:
     """Give every process started from now on equal settings. Return the thread count."""
     threads = len(os.sched_getaffinity(0))  # XLA takes all of these, so everyone else does too
-    for library in ("OMP", "OPENBLAS", "MKL", "NUMBA"):
+    for library in ("OMP", "OPENBLAS", "MKL"):
         os.environ[f"{library}_NUM_THREADS"] = str(threads)
     for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "TINYGRAD_LR_DEVICE"):
         os.environ.pop(name, None)
@@ -105,7 +105,7 @@ def measure(
         return {}
     with contextlib.ExitStack() as stack:
         cache = stack.enter_context(tempfile.TemporaryDirectory())
-        os.environ["NUMBA_CACHE_DIR"] = os.environ["CUPY_CACHE_DIR"] = cache
+        os.environ["TINYGRAD_LR_CACHE"] = os.environ["CUPY_CACHE_DIR"] = cache
         everyone = [Contender(name, stack) for name in names]
         for each in everyone:
             each.wait_for_import()

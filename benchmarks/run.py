@@ -68,7 +68,7 @@ def machine(args: argparse.Namespace, threads: int, blas: str) -> str:
     if args.device == "cuda":
         query = ["nvidia-smi", "--query-gpu=name", "--format=csv,noheader"]
         hardware += ", " + subprocess.check_output(query, text=True).strip()
-    packages = ["numpy", *(["numba"] if "tl.jit" in args.libraries else [])]
+    packages = ["numpy", *(["llvmlite"] if "tl.jit" in args.libraries else [])]
     packages += [LIBRARIES[name].imports[0].partition(".")[0] for name in args.libraries]
     try:
         versions = ", ".join(f"{package} {version(package)}" for package in dict.fromkeys(packages))

@@ -53,8 +53,8 @@ def main() -> None:
     train("eager", make_step(args.device), batches, args.epochs)
     fast = tl.jit(make_step(args.device), backend="numpy")
     train("jit, NumPy", fast, batches, args.epochs)
-    if args.device == "cpu" and importlib.util.find_spec("numba"):
-        train("jit, Numba", tl.jit(make_step(args.device)), batches, args.epochs)
+    if args.device == "cpu" and importlib.util.find_spec("llvmlite"):
+        train("jit, native", tl.jit(make_step(args.device)), batches, args.epochs)
 
     print("\nThe step as the jit wrote it. The backward part is what you would derive by hand:\n")
     print(fast.source)

@@ -185,7 +185,7 @@ def test_a_useless_model_is_called_so(capsys, refuse):
 
 
 def test_only_long_runs_are_compiled(run, monkeypatch):
-    pytest.importorskip("numba")
+    pytest.importorskip("llvmlite")
     compiled, jit = [], tl.jit
     monkeypatch.setattr(tl, "jit", lambda step: compiled.append(jit(step)) or compiled[-1])
     line = "train t.csv --json --epochs 20 --device cpu"

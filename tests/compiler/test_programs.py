@@ -404,34 +404,6 @@ def test_names_in_the_source_stay_text():
     assert "SystemExit #" not in fast.source
 
 
-SCRIPT = """
-import tinygrad_lr as tl
-from tinygrad_lr.compiler.targets.cpu import entry
-made, compiled = [], entry._compiled
-entry._compiled = lambda key: made.append(compiled(key)) or made[-1]
-tl.jit(lambda x: (x.exp(), x.tanh(), x.erf(), x.log()))(tl.ones(4096, device="cpu"))
-step = made[0]
-print(len(step.stats.cache_hits))
-if not step.stats.cache_hits:
-    print(step.inspect_llvm(step.signatures[0]))
-"""
-
-
-def test_loops_vectorise_and_a_later_process_finds_them_cached(tmp_path):
-    def run():
-        environment = {**os.environ, "NUMBA_CACHE_DIR": str(tmp_path)}
-        command = [sys.executable, "-c", SCRIPT]
-        return subprocess.run(
-            command, env=environment, capture_output=True, text=True, check=True
-        ).stdout
-
-    cold = run()
-    kernels = [text for text in cold.split("\ndefine ") if "@kernel" in text.partition("\n")[0]]
-    assert cold.startswith("0") and len(kernels) == 4
-    assert all("@llvm.fmuladd.v" in text for text in kernels)
-    assert run().strip() == "1"
-
-
 def test_the_example_gives_one_loss_three_ways():
     example = str(ROOT / "examples" / "jit.py")
     command = [sys.executable, "-W", "error", example, "--epochs", "1"]

@@ -212,12 +212,12 @@ def jit(function: Callable[..., Any], *, backend: str | None = None) -> Jitted:
 
     The first call runs it and records its array calls. Later calls replay them, as long as
     everything that the step can see is as it was; otherwise it is traced again. A step that cannot
-    be replayed safely runs eagerly, and says why once. `backend` is "numba", the default if Numba
-    is installed, or "numpy", which runs the code in `.source`.
+    be replayed safely runs eagerly, and says why once. `backend` is "numba", the default if
+    llvmlite is installed, or "numpy", which runs the code in `.source`.
     """
-    installed = importlib.util.find_spec("numba") is not None
+    installed = importlib.util.find_spec("llvmlite") is not None
     if backend not in (None, "numpy", "numba") or not callable(function):
         raise ValueError("jit takes a function, and a backend of 'numpy', 'numba' or None")
     if backend == "numba" and not installed:
-        raise RuntimeError("the 'numba' backend needs Numba: run `pip install numba`")
+        raise RuntimeError("the 'numba' backend needs llvmlite: run `pip install llvmlite`")
     return Jitted(function, backend or ("numba" if installed else "numpy"))

@@ -89,7 +89,9 @@ def fit(
             f"probably too high, so try --lr {min(lr / 10, LEARNING_RATES[settings.optimizer]):g}"
         )
 
-    worth_it = epochs * steps >= JIT_STEPS and device == "cpu" and importlib.util.find_spec("numba")
+    worth_it = (
+        epochs * steps >= JIT_STEPS and device == "cpu" and importlib.util.find_spec("llvmlite")
+    )
     take_step = tl.jit(step) if worth_it else step
     history: list[list[float]] = []
     best, lowest = {}, math.inf

@@ -1,23 +1,26 @@
 """Matrix products, as calls from native code to the BLAS that SciPy ships."""
 
 import contextlib
+import ctypes
 import math
 from typing import Any
 
 from llvmlite import ir
-from numba.core import cgutils
-from numba.extending import get_cython_function_address
+from scipy.linalg import cython_blas
 
 from ...kernels.statements import Statement, View
-from . import threads
-from .threads import BYTES, INDEX
+from . import ssa, threads
+from .ssa import BYTES, INDEX
 
 PER_THREAD = 1 << 21  # multiplications that make it worth waking a thread
 
 
 def address(name: str) -> int:
     """Of "sgemm" or "dgemm"."""
-    return get_cython_function_address("scipy.linalg.cython_blas", name)
+    capsule, python = cython_blas.__pyx_capi__[name], ctypes.pythonapi
+    label = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", python))
+    unwrap = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    return unwrap(("PyCapsule_GetPointer", python))(capsule, label(capsule))
 
 
 def routine(product: Statement) -> str:
@@ -63,7 +66,7 @@ def emit(module: Any, product: Statement, name: str) -> Any:
     def boxed(value: Any) -> Any:  # Fortran takes everything by reference
         kind = {str: ir.IntType(8), int: ir.IntType(32), float: real}[type(value)]
         number = kind(ord(value) if isinstance(value, str) else value)
-        return builder.bitcast(cgutils.alloca_once_value(builder, number), BYTES)
+        return builder.bitcast(ssa.variable(builder, number), BYTES)
 
     def matrix(view: View, base: Any) -> Any:
         place = INDEX(view.offset)
@@ -73,7 +76,7 @@ def emit(module: Any, product: Statement, name: str) -> Any:
 
     with contextlib.ExitStack() as stack:
         counts = [INDEX(n // parts(product) if i == 0 else n) for i, n in enumerate(batch)]
-        counters = [stack.enter_context(cgutils.for_range(builder, n)).index for n in counts]
+        counters = [stack.enter_context(ssa.loop(builder, n)) for n in counts]
         if batch:
             counters[0] = builder.add(counters[0], builder.mul(part, counts[0]))
         beta = boxed(0.0)

@@ -5,13 +5,12 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba.core import cgutils
 
 from ...kernels.fusion import Access, Kernel, Member
 from ...kernels.statements import Buffer
-from . import threads
+from . import ssa, threads
 from .scalars import Scalars
-from .threads import INDEX
+from .ssa import INDEX
 
 
 def literal(buffer: Buffer) -> Any:
@@ -56,13 +55,13 @@ def describe(kernel: Kernel) -> str:
 class Emitter:
     """Writes one kernel's function, which takes a pointer for each of its `parameters`."""
 
-    def __init__(self, context: Any, module: Any, kernel: Kernel, name: str) -> None:
+    def __init__(self, module: Any, kernel: Kernel, name: str) -> None:
         self.kernel, buffers = kernel, parameters(kernel)
         self.function = threads.declare(module, name, len(buffers))
         if kernel.sizes:
             self.function.attributes.add("noinline")
         self.builder = ir.IRBuilder(self.function.append_basic_block())
-        self.scalars = Scalars(context, self.builder)
+        self.scalars = Scalars(self.builder)
         self.bases = dict(zip(buffers, self.function.args[1:]))
         # A kernel that is split gets the index of its first loop as an argument.
         self.indices: list[Any] = [self.function.args[0]] if kernel.parts > 1 else []
@@ -73,9 +72,7 @@ class Emitter:
     def _loops(self, sizes: list[int]) -> Any:
         with contextlib.ExitStack() as stack:
             for size in sizes:
-                self.indices.append(
-                    stack.enter_context(cgutils.for_range(self.builder, INDEX(size))).index
-                )
+                self.indices.append(stack.enter_context(ssa.loop(self.builder, size)))
             yield
             del self.indices[len(self.indices) - len(sizes) :]
 
@@ -95,7 +92,7 @@ class Emitter:
             outer -= 1
         inner = sizes[outer:]
         start = scalars.constant(root.loop.initial, dtype)
-        total = cgutils.alloca_once(builder, start.type)
+        total = ssa.variable(builder, start.type)
         with self._loops(sizes[:outer]):
             builder.store(start, total)
             with self._loops(inner):

@@ -20,10 +20,11 @@ from .tasks import CPU, buffers_of, schedule
 # Written out for each program, as a loop over the arguments would cost as much as a small step.
 TEMPLATE = """\
 def run({parameters}):
-    out = ({outputs})
-    objects = ({passed}) + out
-    {call}
-    return out
+    {prepare}
+    with lock:
+        if stop := call({table}, 0, {objects}):
+            finish(stop, {objects})
+    return [{outputs}]
 """
 
 
@@ -38,7 +39,7 @@ class Native:
         numbers = [buffer for buffer, weak in zip(lowered.passed, self.weak) if weak]
         self.tasks = schedule(lowered.statements)
         entry = Entry(self.tasks, lowered.passed + lowered.outputs, numbers)
-        self.function = entry.compile()
+        self.function = entry.compile().builtin("call")
         self.scratch = arena.place([buffers_of(task) for task in self.tasks])
         self.arrays = [self.scratch.get(x, x.array) for x in entry.table if isinstance(x, Buffer)]
         routines = [blas.address("sgemm"), blas.address("dgemm"), *threads.addresses()]
@@ -47,8 +48,9 @@ class Native:
         self.calls = {
             i: self._bind(task) for i, task in enumerate(self.tasks, 1) if isinstance(task, Call)
         }
-        self.leaves = any(isinstance(task, Call) and not task.only_if for task in self.tasks)
-        self.lock = threading.Lock()
+        self.lock = (
+            threading.Lock()
+        )  # another thread could get in during a call, and use the scratch
 
     def _real(self, x: Any) -> Any:
         if not isinstance(x, View):
@@ -68,35 +70,29 @@ class Native:
 
         return make_call
 
-    def finish(self, position: int, objects: tuple[Any, ...]) -> None:
+    def finish(self, position: int, *objects: Any) -> None:
         """Make the calls that native code asks for."""
         while position:
             quiet.copy().run(self.calls[position])
-            position = self.function(self.address, position, id(objects))
-
-    def run_with_calls(self, objects: tuple[Any, ...]) -> None:
-        with self.lock:  # another thread could get in during a call, and the scratch is shared
-            self.finish(self.function(self.address, 0, id(objects)), objects)
+            position = self.function(self.address, position, *objects)
 
 
 def build(program: Program, fixed: dict[Value, Array]) -> Callable[..., Any]:
     """The program as a function of the inputs that are not `fixed`."""
     native = Native(program, fixed)
-    scope = {
-        "native": native,
-        "function": native.function,
-        "empty": np.empty,
-        "dense": np.ascontiguousarray,
-    }
+    scope: dict[str, Any] = {"call": native.function, "finish": native.finish, "lock": native.lock}
+    scope |= {"empty": np.empty, "dense": np.ascontiguousarray}
     scope |= {f"dtype{i}": value.dtype for i, value in enumerate(program.outputs)}
-    direct = f"if stop := function({native.address}, 0, id(objects)): native.finish(stop, objects)"
+    passed = [f"a{i}" for i in range(len(native.weak))]
+    made = [f"out{i}" for i in range(len(program.outputs))]
+    lines = [f"{a} = dense({a})" for a, weak in zip(passed, native.weak) if not weak]
+    lines += [f"out{i} = empty({x.shape}, dtype{i})" for i, x in enumerate(program.outputs)]
     source = TEMPLATE.format(
-        parameters=", ".join(f"a{i}" for i in range(len(native.weak))),
-        outputs="".join(f"empty({x.shape}, dtype{i}), " for i, x in enumerate(program.outputs)),
-        passed="".join(
-            f"a{i}, " if weak else f"dense(a{i}), " for i, weak in enumerate(native.weak)
-        ),
-        call="native.run_with_calls(objects)" if native.leaves else direct,
+        parameters=", ".join(passed),
+        prepare="; ".join(lines),
+        table=native.address,
+        objects=", ".join(passed + made),
+        outputs=", ".join(made),
     )
     exec(compile(source, "<tl.jit native>", "exec"), scope)
-    return scope["run"]  # type: ignore[return-value]
+    return scope["run"]

@@ -1,7 +1,7 @@
 """Arithmetic on single elements, as LLVM instructions.
 
-Numba already knows what each ufunc does to one element. But its exp, log, tanh and erf call the C
-library, which stops a loop from being vectorised, so those are polynomials here.
+A call to the C library stops a loop from being vectorised, so exp, log, tanh and erf are
+polynomials here.
 """
 
 import functools
@@ -9,11 +9,10 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import numba
 import numpy as np
 from llvmlite import ir
-from numba.core import cgutils
-from numba.np import ufunc_db
+
+from .ssa import intrinsic
 
 POLYNOMIALS = ["exp", "log", "log1p", "logaddexp", "tanh", "erf"]
 ANY_DTYPE = str.split(
@@ -21,69 +20,143 @@ ANY_DTYPE = str.split(
     "less_equal greater greater_equal logical_and logical_or logical_not bitwise_and bitwise_or "
     "bitwise_xor invert isnan isinf isfinite"
 )
-FLOATS_ONLY = POLYNOMIALS + str.split(
-    "divide power sqrt sign floor ceil rint expm1 log2 log10 sin cos tan arcsin arccos arctan "
-    "sinh cosh"
-)
+FROM_C = str.split("expm1 log2 log10 sin cos tan arcsin arccos arctan sinh cosh")
+FLOATS_ONLY = POLYNOMIALS + FROM_C + str.split("divide power sqrt sign floor ceil rint")
 
-
-def _loop_name(ufunc: np.ufunc, dtypes: Sequence[Any]) -> str:
-    *inputs, output = ufunc.resolve_dtypes((*dtypes, None))
-    return "".join(dtype.char for dtype in inputs) + "->" + output.char
+# The builder's method for floats, for integers and for booleans.
+ARITHMETIC = {
+    "add": ("fadd", "add", "or_"),
+    "subtract": ("fsub", "sub", None),
+    "multiply": ("fmul", "mul", "and_"),
+    "divide": ("fdiv", None, None),
+    "negative": ("fneg", "neg", None),
+    "bitwise_and": (None, "and_", "and_"),
+    "bitwise_or": (None, "or_", "or_"),
+    "bitwise_xor": (None, "xor", "xor"),
+    "invert": (None, "not_", "not_"),
+}
+LOGICAL = {"logical_and": "and_", "logical_or": "or_", "logical_not": "not_"}
+COMPARISONS = {
+    **{"equal": "==", "not_equal": "!=", "less": "<", "less_equal": "<="},
+    **{"greater": ">", "greater_equal": ">="},
+}
+INTRINSICS = {"power": "pow", "sqrt": "sqrt", "floor": "floor", "ceil": "ceil", "rint": "rint"}
+BYTE = np.dtype(np.uint8)
 
 
 def supports(ufunc: np.ufunc, dtypes: Sequence[Any]) -> bool:
     """Whether native code gives what NumPy gives."""
     names = ANY_DTYPE + FLOATS_ONLY if all(dtype.kind == "f" for dtype in dtypes) else ANY_DTYPE
     known = ufunc.__name__ in names and ufunc is getattr(np, ufunc.__name__)
-    return known and _loop_name(ufunc, dtypes) in ufunc_db.get_ufunc_info(ufunc)
+    return known and len(set(dtypes)) == 1 and dtypes[0].kind in "biuf"
+
+
+def stored_type(dtype: Any) -> Any:
+    """The LLVM type of an element in memory. In a register, a boolean has one bit."""
+    if dtype.kind in "biu":
+        return ir.IntType(8 * dtype.itemsize)
+    return {"float32": ir.FloatType(), "float64": ir.DoubleType()}[dtype.name]
 
 
 class Scalars:
     """Emits instructions through `builder`."""
 
-    def __init__(self, context: Any, builder: Any) -> None:
-        self.context, self.builder = context, builder
+    def __init__(self, builder: Any) -> None:
+        self.builder = builder
 
     def constant(self, value: Any, dtype: Any) -> Any:
-        return ir.Constant(
-            self.context.get_value_type(numba.from_dtype(dtype)), dtype.type(value).item()
-        )
+        kind = ir.IntType(1) if dtype.kind == "b" else stored_type(dtype)
+        return kind(dtype.type(value).item())
 
     def pointer(self, base: Any, dtype: Any, index: Any) -> Any:
-        element = self.context.get_data_type(numba.from_dtype(dtype))
-        return self.builder.gep(
-            self.builder.bitcast(base, element.as_pointer()), [index], inbounds=True
-        )
+        first = self.builder.bitcast(base, stored_type(dtype).as_pointer())
+        return self.builder.gep(first, [index], inbounds=True)
 
     def load(self, pointer: Any, dtype: Any) -> Any:
-        return self.context.unpack_value(self.builder, numba.from_dtype(dtype), pointer)
+        value = self.builder.load(pointer)
+        return self.cast(value, BYTE, dtype) if dtype.kind == "b" else value
 
     def store(self, value: Any, pointer: Any, dtype: Any) -> None:
-        self.context.pack_value(self.builder, numba.from_dtype(dtype), value, pointer)
+        self.builder.store(self.cast(value, dtype, BYTE) if dtype.kind == "b" else value, pointer)
 
     def cast(self, value: Any, source: Any, target: Any) -> Any:
-        return self.context.cast(
-            self.builder, value, numba.from_dtype(source), numba.from_dtype(target)
-        )
+        b, kind = self.builder, stored_type(target)
+        if source == target:
+            return value
+        if target.kind == "b":
+            return self.compare("!=", value, value.type(0), source)
+        if source.kind == "f":  # lowering leaves floats that become integers to NumPy
+            return (b.fpext if target.itemsize > source.itemsize else b.fptrunc)(value, kind)
+        if target.kind == "f":
+            return (b.sitofp if source.kind == "i" else b.uitofp)(value, kind)
+        if kind.width < value.type.width:
+            return b.trunc(value, kind)
+        return (b.sext if source.kind == "i" else b.zext)(value, kind)
+
+    def compare(self, symbol: str, x: Any, y: Any, dtype: Any) -> Any:
+        b = self.builder
+        if dtype.kind == "f":  # only != holds for NaN
+            return (b.fcmp_unordered if symbol == "!=" else b.fcmp_ordered)(symbol, x, y)
+        return (b.icmp_signed if dtype.kind == "i" else b.icmp_unsigned)(symbol, x, y)
 
     def apply(self, name: str, args: list[Any], dtypes: list[Any]) -> Any:
         """A function of a Loop, on arguments that already have these dtypes."""
-        b = self.builder
-        if name == "copy":
-            return args[0]
-        if name == "where":
-            return b.select(*args)
-        if name == "outside":
-            return b.or_(
-                b.icmp_signed("<", args[0], args[1]), b.icmp_signed(">=", args[0], args[2])
-            )
+        b, dtype = self.builder, np.dtype(dtypes[0])
+        if name in ARITHMETIC:
+            return getattr(b, str(ARITHMETIC[name][{"f": 0, "b": 2}.get(dtype.kind, 1)]))(*args)
+        if name in COMPARISONS:
+            return self.compare(COMPARISONS[name], args[0], args[1], dtype)
+        if name in LOGICAL:
+            return getattr(b, LOGICAL[name])(*(self.cast(x, dtype, np.dtype(bool)) for x in args))
         if name in POLYNOMIALS:
-            return getattr(Polynomials(b, dtypes[0]), name)(*args)
-        ufunc = getattr(np, name)
-        *inputs, output = map(numba.from_dtype, ufunc.resolve_dtypes((*dtypes, None)))
-        implementation = ufunc_db.get_ufunc_info(ufunc)[_loop_name(ufunc, dtypes)]
-        return implementation(self.context, b, output(*inputs), args)
+            return getattr(Polynomials(b, dtype), name)(*args)
+        if name in INTRINSICS:
+            return Polynomials(b, dtype).llvm(INTRINSICS[name], *args)
+        if name in FROM_C:
+            name = name.replace("arc", "a") + ("f" if dtype == np.float32 else "")
+            return intrinsic(b, name, args[0].type, *args)
+        return getattr(self, name)(dtype, *args)
+
+    def copy(self, dtype: Any, x: Any) -> Any:
+        return x
+
+    def where(self, dtype: Any, condition: Any, x: Any, y: Any) -> Any:
+        return self.builder.select(condition, x, y)
+
+    def outside(self, dtype: Any, x: Any, low: Any, high: Any) -> Any:
+        return self.builder.or_(
+            self.compare("<", x, low, dtype), self.compare(">=", x, high, dtype)
+        )
+
+    def square(self, dtype: Any, x: Any) -> Any:
+        return self.apply("multiply", [x, x], [dtype])
+
+    def absolute(self, dtype: Any, x: Any) -> Any:
+        if dtype.kind == "f":
+            return Polynomials(self.builder, dtype).llvm("fabs", x)
+        return self.maximum(dtype, x, self.builder.neg(x)) if dtype.kind == "i" else x
+
+    def sign(self, dtype: Any, x: Any) -> Any:
+        pick = Polynomials(self.builder, dtype).pick
+        return pick(x, ">", 0.0, 1.0, pick(x, "<", 0.0, -1.0, self.absolute(dtype, x)))
+
+    def maximum(self, dtype: Any, x: Any, y: Any, symbol: str = ">") -> Any:
+        first = self.builder.or_(self.compare(symbol, x, y, dtype), self.isnan(dtype, x))
+        return self.builder.select(first, x, y)
+
+    def minimum(self, dtype: Any, x: Any, y: Any) -> Any:
+        return self.maximum(dtype, x, y, "<")
+
+    def isnan(self, dtype: Any, x: Any) -> Any:
+        return self.compare("!=", x, x, dtype)
+
+    def isinf(self, dtype: Any, x: Any) -> Any:
+        if dtype.kind != "f":
+            return ir.IntType(1)(0)
+        return self.compare("==", self.absolute(dtype, x), x.type(math.inf), dtype)
+
+    def isfinite(self, dtype: Any, x: Any) -> Any:
+        return self.builder.not_(self.builder.or_(self.isnan(dtype, x), self.isinf(dtype, x)))
 
     def combine(self, name: str, total: Any, value: Any, dtype: Any) -> Any:
         """One step of a reduction. Its order may change; NaN and infinity keep their meaning."""
@@ -103,11 +176,8 @@ class Polynomials:
         self.whole = ir.IntType(self.info.bits)
 
     def llvm(self, name: str, *args: Any) -> Any:
-        kind = ir.FunctionType(self.real, [self.real] * len(args))
-        function = cgutils.get_or_insert_function(
-            self.b.module, kind, f"llvm.{name}.f{self.info.bits}"
-        )
-        return self.b.call(function, [self.real(x) if isinstance(x, float) else x for x in args])
+        values = [self.real(x) if isinstance(x, float) else x for x in args]
+        return intrinsic(self.b, f"llvm.{name}.f{self.info.bits}", self.real, *values)
 
     def horner(self, x: Any, coefficients: Sequence[float]) -> Any:
         result = self.real(coefficients[-1])

@@ -8,7 +8,7 @@ from ...kernels.fusion import Kernel, fuse
 from ...kernels.statements import Buffer, Product, Statement
 from ...kernels.target import Target
 from . import blas, loops, products, scalars, threads, transposes
-from .threads import INDEX
+from .ssa import INDEX
 
 Task = Kernel | Statement
 
@@ -78,8 +78,7 @@ def describe(task: Task) -> str:
 class Launcher:
     """Writes the calls of tasks into a function, and their code into its module."""
 
-    def __init__(self, context: Any) -> None:
-        self.context = context
+    def __init__(self) -> None:
         self.functions: dict[str, Any] = {}
 
     def launch(self, builder: Any, task: Task, address: Callable[[Any], Any]) -> None:
@@ -98,5 +97,5 @@ class Launcher:
 
     def _emit(self, module: Any, task: Task, name: str) -> Any:
         if isinstance(task, Kernel):
-            return loops.Emitter(self.context, module, task, name).function
+            return loops.Emitter(module, task, name).function
         return (blas.emit if isinstance(task, Product) else transposes.emit)(module, task, name)

@@ -11,10 +11,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from llvmlite import ir
-from numba.core import cgutils
 from scipy.linalg import cython_blas
 
-INT, INDEX, BYTES = ir.IntType(32), ir.IntType(64), ir.IntType(8).as_pointer()
+from .ssa import BYTES, INDEX, INT, variable
+
 WORTH_SPLITTING = 1 << 16  # turns of a loop
 ROUTINES = ["gotoblas_pthread", "scipy_openblas_get_num_threads", "scipy_openblas_set_num_threads"]
 
@@ -58,13 +58,14 @@ def call(builder: Any, launch: Any, function: Any, parts: int, pointers: list[An
     )
     worker.linkage = "internal"
     inside = ir.IRBuilder(worker.append_basic_block())
-    inside.call(function, cgutils.unpack_tuple(inside, inside.load(worker.args[0])))
+    given = inside.load(worker.args[0])
+    inside.call(function, [inside.extract_value(given, i) for i in range(len(record))])
     inside.ret_void()
 
-    records = cgutils.alloca_once(builder, record, parts)
+    records = variable(builder, ir.ArrayType(record, parts))
     for part in range(parts):
-        arguments = cgutils.make_anonymous_struct(builder, [INDEX(part), *pointers])
-        builder.store(arguments, builder.gep(records, [INDEX(part)]))
+        for i, argument in enumerate([INDEX(part), *pointers]):
+            builder.store(argument, builder.gep(records, [INT(0), INT(part), INT(i)]))
     _run(builder, launch, INT(parts), worker, records, INT(8 * len(record)))
 
 

@@ -7,11 +7,10 @@ import math
 from typing import Any
 
 from llvmlite import ir
-from numba.core import cgutils
 
 from ...kernels.statements import Statement
-from . import threads
-from .threads import INDEX, INT
+from . import ssa, threads
+from .ssa import INDEX, INT
 
 SIDE = 8
 
@@ -34,9 +33,9 @@ def emit(module: Any, task: Statement, name: str) -> Any:
             builder.gep(base, [builder.mul(place, INDEX(width))]), line.as_pointer()
         )
 
-    counts = [INDEX(math.ceil(n / SIDE)) for n in target.shape]
-    with cgutils.loop_nest(builder, counts, INDEX) as blocks:
-        row, column = map(start, blocks, target.shape)
+    rows, columns = (math.ceil(n / SIDE) for n in target.shape)
+    with ssa.loop(builder, rows) as row, ssa.loop(builder, columns) as column:
+        row, column = map(start, (row, column), target.shape)
         across, down = source.strides[1], target.strides[0]
         lines = [
             builder.load(

@@ -6,9 +6,9 @@ import os
 import signal
 import subprocess
 import sys
-import tempfile
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 from statistics import median
 
 import numpy as np
@@ -16,7 +16,12 @@ import worker
 from libraries import LIBRARIES
 from workloads import Workload
 
-TOLERANCE = 2e-5  # on each loss, relative: float32 sums differ by their order, and no more
+CACHE_VARIABLES = (
+    "TORCHINDUCTOR_CACHE_DIR",
+    "JAX_COMPILATION_CACHE_DIR",
+    "TINYGRAD_LR_CACHE",
+    "CUPY_CACHE_DIR",
+)
 
 
 @dataclass
@@ -25,10 +30,11 @@ class Result:
 
     seconds: float  # a step
     first_calls: float  # in seconds
+    cached: bool  # its compiler found all that it needed in its cache
     megabytes: float
 
 
-def set_environment(cache: str) -> int:
+def set_environment() -> int:
     """Give every process started from now on equal settings. Return the thread count."""
     threads = len(os.sched_getaffinity(0))  # XLA takes all of these, so everyone else does too
     for library in ("OMP", "OPENBLAS", "MKL"):
@@ -38,7 +44,7 @@ def set_environment(cache: str) -> int:
     # pip compiled the peers to bytecode. A checkout of ours must be allowed to keep its own.
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     os.environ.update(
-        TORCHINDUCTOR_CACHE_DIR=cache,
+        JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS="0",
         NVIDIA_TF32_OVERRIDE="0",  # full float32 in cuBLAS and cuDNN, whoever calls them
         CUPY_TF32="0",
         XLA_PYTHON_CLIENT_PREALLOCATE="false",  # or JAX leaves the others no GPU memory
@@ -60,10 +66,18 @@ def in_new_process(function, *args):
 class Contender:
     """A library's process. It is stopped between calls, because idle thread pools spin."""
 
-    def __init__(self, name: str, stack: contextlib.ExitStack) -> None:
+    def __init__(self, name: str, cache: Path, stack: contextlib.ExitStack) -> None:
+        os.environ.update(dict.fromkeys(CACHE_VARIABLES, str(cache)))
         self.name, self.process = name, stack.enter_context(new_process())
         self.loading = self.process.submit(worker.load, name)
-        self.stack = stack
+        self.cache, self.stack = cache, stack
+
+    def start(self, workload: Workload, device: str) -> list[float]:
+        """Build the model, and note how its first calls went. Return its first losses."""
+        before = set(self.cache.rglob("*"))
+        self.first_calls, losses = self.call(worker.start, self.name, workload, device)
+        self.cached = bool(before) and before >= set(self.cache.rglob("*"))
+        return losses
 
     def wait_for_import(self) -> None:
         self.pid = self.loading.result()
@@ -89,7 +103,7 @@ def check_agreement(workload: Workload, losses: dict[str, list[float]]) -> None:
     """Stop unless all libraries gave the same losses: otherwise they do different work."""
     reference = "torch" if "torch" in losses else next(iter(losses))
     for name, values in losses.items():
-        if not np.allclose(values, losses[reference], rtol=TOLERANCE, atol=0):
+        if not np.allclose(values, losses[reference], rtol=workload.tolerance, atol=0):
             raise SystemExit(
                 f"{workload.name}: from equal weights, {name} gives the losses\n{values}\n"
                 f"but {reference} gives\n{losses[reference]}"
@@ -97,31 +111,35 @@ def check_agreement(workload: Workload, losses: dict[str, list[float]]) -> None:
 
 
 def measure(
-    workload: Workload, names: list[str], device: str, rounds: int, seconds: float
+    workload: Workload, caches: dict[str, Path], device: str, rounds: int, seconds: float
 ) -> dict[str, Result]:
-    """Check, then time, those of the named libraries that can run `workload`."""
-    names = [name for name in names if workload.model in LIBRARIES[name].models]
+    """Check and time the libraries that can run `workload`, of those that have a cache folder."""
+    names = [name for name in caches if workload.model in LIBRARIES[name].models]
     if not names:
         return {}
     with contextlib.ExitStack() as stack:
-        cache = stack.enter_context(tempfile.TemporaryDirectory())
-        os.environ["TINYGRAD_LR_CACHE"] = os.environ["CUPY_CACHE_DIR"] = cache
-        everyone = [Contender(name, stack) for name in names]
+        everyone = [Contender(name, caches[name], stack) for name in names]
         for each in everyone:
             each.wait_for_import()
-
-        starts = {
-            each.name: each.call(worker.start, each.name, workload, device) for each in everyone
-        }
-        check_agreement(workload, {name: losses for name, (_, losses) in starts.items()})
+        losses = {each.name: each.start(workload, device) for each in everyone}
 
         counts = {each.name: each.call(worker.calibrate, seconds) for each in everyone}
         times = {name: [] for name in names}
         for _ in range(rounds):
             for each in everyone:
                 times[each.name].append(each.call(worker.time_round, counts[each.name]))
-        peaks = {each.name: each.call(worker.peak_megabytes) for each in everyone}
-    return {name: Result(median(times[name]), starts[name][0], peaks[name]) for name in names}
+        results = {}
+        for each in everyone:
+            peak = each.call(worker.peak_megabytes)
+            results[each.name] = Result(
+                median(times[each.name]), each.first_calls, each.cached, peak
+            )
+
+        if workload.random:  # each library has its own random numbers, so compare without them
+            steady = replace(workload, random=False)
+            losses = {each.name: each.start(steady, device) for each in everyone}
+    check_agreement(workload, losses)
+    return results
 
 
 def import_seconds(modules: list[str], rounds: int) -> dict[str, float]:

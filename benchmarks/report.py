@@ -2,16 +2,22 @@
 
 import math
 from pathlib import Path
+from statistics import geometric_mean
 
 from libraries import LIBRARIES
 from measure import Result
-from workloads import Workload
+from workloads import WHOLE_MODELS, Workload
 
 Results = dict[Workload, dict[str, Result]]
 
-OURS = ("tl", "tl.jit")
-JIT_PEERS = {"cpu": ("torch", "torch.compile", "jax.jit"), "cuda": ("torch",)}
-MEMORY_LIMIT, IMPORT_LIMIT = 1.25, 0.050  # times PyTorch's; seconds more than NumPy's
+PEERS = ("torch", "torch.compile", "torch.graph", "jax.jit")
+COMPARISONS = {  # each of our forms: a title, and the peers of which the fastest counts
+    "tl": ("Eager over PyTorch", ("torch",)),
+    "tl.compile": ("tl.compile over PyTorch", ("torch",)),
+    "tl.jit": ("tl.jit over the fastest peer", PEERS),
+    "tl.scan": ("step.scan over lax.scan", ("lax.scan",)),
+}
+ON_BOTH_DEVICES = ("tl", "tl.jit")
 EMPTY = "–"
 
 
@@ -30,59 +36,68 @@ def number(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{value:#.3g}".rstrip(".")
 
 
-def by_library(title: str, results: Results, value) -> str:
-    """A table of `value(result)`, with a row for each workload and a column for each library."""
+def by_library(title: str, results: Results, cell) -> str:
+    """A table of `cell(result)`, with a row for each workload and a column for each library."""
     names = [name for name in LIBRARIES if any(name in row for row in results.values())]
     rows = [
-        [workload.name, *(number(value(row[name])) if name in row else EMPTY for name in names)]
+        [workload.name, *(cell(row[name]) if name in row else EMPTY for name in names)]
         for workload, row in results.items()
     ]
     return table(title, ["Workload", *(LIBRARIES[name].label for name in names)], rows)
 
 
-def speed_up(row: dict[str, Result], ours: str, peers: tuple[str, ...]) -> float | None:
-    """How many times quicker `ours` is than the fastest of the `peers` that were run."""
-    times = [row[peer].seconds for peer in peers if peer in row]
-    return min(times) / row[ours].seconds if times and ours in row else None
-
-
-def against(ratio: float | None, target: float | None) -> list[str]:
-    """Two cells: a speed-up, and its target with the verdict."""
-    shown = EMPTY if ratio is None else f"{ratio:.2f}"
-    if ratio is None or target is None:
-        return [shown, EMPTY]
-    return [shown, f"{target:g}, met" if ratio >= target else f"**{target:g}, missed**"]
-
-
-def beaten_by(row: dict[str, Result], ours: str) -> str:
-    """The peers that are quicker. Eager is set against eager peers, and the jit against all."""
-    if ours not in row:
-        return EMPTY
-    peers = [n for n in row if n not in OURS and (ours == "tl.jit" or not LIBRARIES[n].compiled)]
-    winners = [LIBRARIES[name].label for name in peers if row[name].seconds < row[ours].seconds]
-    return f"**{', '.join(winners)}**" if winners else "none"
-
-
-def speed_ups(results: Results, device: str) -> str:
-    """Our speed beside the targets."""
-    rows = []
+def speed_ups(results: Results, ours: str) -> dict[str, float]:
+    """For each workload where both ran, how many times quicker `ours` is than its fastest peer."""
+    ratios = {}
     for workload, row in results.items():
-        eager, jit = workload.eager_target, workload.jit_target
-        if device == "cuda":  # only the jit on the MLPs has a target there
-            eager, jit = None, jit if workload.model == "mlp" else None
-        cells = against(speed_up(row, "tl", ("torch",)), eager) + [beaten_by(row, "tl")]
-        cells += against(speed_up(row, "tl.jit", JIT_PEERS[device]), jit)
-        rows.append([workload.name, *cells, beaten_by(row, "tl.jit")])
-    peer = "fastest peer" if device == "cpu" else "PyTorch"
-    header = ["Eager over PyTorch", "Target", "Loses to", f"Jit over {peer}", "Target", "Loses to"]
-    return table("Speed-ups", ["Workload", *header], rows)
+        times = [row[peer].seconds for peer in COMPARISONS[ours][1] if peer in row]
+        if times and ours in row:
+            ratios[workload.name] = min(times) / row[ours].seconds
+    return ratios
+
+
+def speed_up_tables(results: Results) -> str:
+    """The whole models with their mean, and then the other steps. Bold marks a loss."""
+
+    def cell(ratio: float | None) -> str:
+        return EMPTY if ratio is None else f"{ratio:.2f}" if ratio >= 1 else f"**{ratio:.2f}**"
+
+    text, whole = "", [workload.name for workload in WHOLE_MODELS]
+    for title, wanted in [("Speed-ups on whole models", True), ("Speed-ups on other steps", False)]:
+        part = {w: row for w, row in results.items() if (w.name in whole) == wanted}
+        columns = {COMPARISONS[ours][0]: speed_ups(part, ours) for ours in COMPARISONS}
+        columns = {header: ratios for header, ratios in columns.items() if ratios}
+        rows = [[w.name, *(cell(ratios.get(w.name)) for ratios in columns.values())] for w in part]
+        if wanted and len(rows) > 1:
+            means = [geometric_mean(ratios.values()) for ratios in columns.values()]
+            rows.append(["Geometric mean", *map(cell, means)])
+        text += table(title, ["Workload", *columns], rows if columns else [])
+    return text
+
+
+def losses(results: Results) -> str:
+    """Every peer that is quicker than us. Eager is set against the peers that do not compile."""
+
+    def cell(row: dict[str, Result], ours: str) -> str:
+        if ours not in row:
+            return EMPTY
+        peers = [n for n in row if n not in COMPARISONS]
+        peers = [n for n in peers if LIBRARIES[ours].compiled or not LIBRARIES[n].compiled]
+        ratios = {LIBRARIES[n].label: row[n].seconds / row[ours].seconds for n in peers}
+        return ", ".join(f"{label} {ratio:.2f}" for label, ratio in ratios.items() if ratio < 1)
+
+    forms = [ours for ours in COMPARISONS if any(ours in row for row in results.values())]
+    rows = [[w.name, *(cell(row, ours) for ours in forms)] for w, row in results.items()]
+    header = ["Workload", *(LIBRARIES[ours].label for ours in forms)]
+    title = "Where we lose: each quicker peer, and our speed over its"
+    return table(title, header, [row for row in rows if set(row[1:]) - {"", EMPTY}])
 
 
 def floors(results: Results, rate: float) -> str:
     """For the large steps, how much of the time their matrix products alone would take."""
-    rows, names = [], (*OURS, *JIT_PEERS["cpu"])
+    rows, names = [], ("tl", "tl.jit", "torch", "torch.compile", "jax.jit")
     for workload, row in results.items():
-        if not workload.large:
+        if not workload.flops():
             continue
         floor = workload.flops() / rate
         shares = [f"{floor / row[name].seconds:.0%}" if name in row else EMPTY for name in names]
@@ -91,38 +106,16 @@ def floors(results: Results, rate: float) -> str:
     return table(f"The floor, at {rate / 1e9:,.0f} GFLOP/s, as a share of each step", header, rows)
 
 
-def memory(results: Results) -> str:
-    """Peak memory, and for the large steps its ratio to PyTorch's."""
-
-    def ratio(row: dict[str, Result], ours: str) -> str:
-        if ours not in row:
-            return EMPTY
-        times = row[ours].megabytes / row["torch"].megabytes
-        return f"{times:.2f}, met" if times <= MEMORY_LIMIT else f"**{times:.2f}, missed**"
-
-    rows = [
-        [workload.name, *(ratio(row, ours) for ours in OURS)]
-        for workload, row in results.items()
-        if workload.large and "torch" in row
-    ]
-    title = f"Peak memory over PyTorch's: at most {MEMORY_LIMIT}"
-    peaks = by_library("Peak memory above the import, MiB", results, lambda r: r.megabytes)
-    return peaks + table(title, ["Workload", *(LIBRARIES[ours].label for ours in OURS)], rows)
-
-
 def imports(seconds: dict[str, float]) -> str:
-    """Import times, and ours against its limit."""
-    extra = seconds["tinygrad_lr"] - seconds["numpy"]
-    verdict = "met" if extra <= IMPORT_LIMIT else "**missed**"
+    """The time that each import takes."""
     cells = [number(value * 1e3) for value in seconds.values()]
-    header = [*seconds, f"Ours beyond NumPy's: at most {IMPORT_LIMIT * 1e3:.0f}"]
-    return table("Import time, ms", header, [[*cells, f"{extra * 1e3:.0f}, {verdict}"]])
+    return table("Import time, ms", list(seconds), [cells])
 
 
 def crossover(times: dict[int, dict[str, dict[str, Result]]]) -> str:
     """From `times[batch][device]`: the batch size from which the GPU stays ahead of the CPU."""
     rows = []
-    for ours in OURS:
+    for ours in ON_BOTH_DEVICES:
         ratios = {
             batch: t["cpu"][ours].seconds / t["cuda"][ours].seconds for batch, t in times.items()
         }
@@ -135,13 +128,19 @@ def crossover(times: dict[int, dict[str, dict[str, Result]]]) -> str:
 
 def tables(results: Results, device: str, rate: float) -> str:
     """All that is said about the workloads."""
+
+    def first_calls(result: Result) -> str:
+        return number(result.first_calls * 1e3) + " †" * result.cached
+
     shapes = [[workload.name, workload.describe()] for workload in results]
+    memory = by_library("Peak memory above the import, MiB", results, lambda r: number(r.megabytes))
     parts = [
-        speed_ups(results, device),
-        by_library("Microseconds a step", results, lambda r: r.seconds * 1e6),
+        speed_up_tables(results),
+        losses(results),
+        by_library("Microseconds a step", results, lambda r: number(r.seconds * 1e6)),
         floors(results, rate),
-        by_library("The first three calls, cold, ms", results, lambda r: r.first_calls * 1e3),
-        memory(results) if device == "cpu" else "",
+        by_library("The first three calls, ms († from a compiler's cache)", results, first_calls),
+        memory if device == "cpu" else "",
         table("Workloads", ["Workload", "Step"], shapes),
     ]
     return "".join(parts)
@@ -155,40 +154,27 @@ def write_between_markers(page: Path, device: str, text: str) -> None:
 
 
 def chart(results: Results, path: Path) -> None:
-    """Draw the speed-ups as bars that start at 1, each with a tick at its target."""
+    """Draw the speed-ups as bars that start at 1."""
     import matplotlib
     from matplotlib.figure import Figure
 
-    figure = Figure(figsize=(10, 1.4 + 0.32 * len(results)), layout="constrained")
-    panels = [
-        ("Eager, over PyTorch", "tl", ("torch",), "eager_target"),
-        (
-            "tl.jit, over the fastest of PyTorch,\ntorch.compile and jax.jit",
-            "tl.jit",
-            JIT_PEERS["cpu"],
-            "jit_target",
-        ),
-    ]
-    for axes, (title, ours, peers, field) in zip(
-        figure.subplots(1, 2, sharex=True, sharey=True), panels
-    ):
-        for y, (workload, row) in enumerate(results.items()):
-            ratio, target = speed_up(row, ours, peers), getattr(workload, field)
-            if ratio is None:
-                continue
+    figure = Figure(figsize=(12, 1.2 + 0.3 * len(results)), layout="constrained")
+    names = [workload.name for workload in results]
+    panels = figure.subplots(1, len(COMPARISONS), sharex=True, sharey=True)
+    for axes, (ours, (title, _)) in zip(panels, COMPARISONS.items()):
+        for name, ratio in speed_ups(results, ours).items():
+            y = names.index(name)
             axes.barh(y, math.log2(ratio), 0.7, color="#2b7bba" if ratio >= 1 else "#d9692b")
             axes.text(1.01, y, f"{ratio:.2f}×", va="center", transform=axes.get_yaxis_transform())
-            if target:
-                axes.vlines(math.log2(target), y - 0.45, y + 0.45, color="black")
         axes.axvline(0, color="grey", linewidth=0.8)
         axes.locator_params(axis="x", integer=True)
         axes.xaxis.set_major_formatter(lambda power, _: f"{2**power:.3g}×")
-        axes.set_yticks(range(len(results)), [workload.name for workload in results])
+        axes.set_yticks(range(len(results)), names)
         axes.set(title=title, ylim=(len(results) - 0.4, -0.6))
         axes.tick_params(axis="y", length=0)
         axes.use_sticky_edges = False
         axes.spines[["top", "right"]].set_visible(False)
-    figure.supxlabel("Speed-up of a training step. Black ticks mark the targets.", size="medium")
+    figure.supxlabel("Speed-up of a training step", size="medium")
     path.parent.mkdir(exist_ok=True)
     with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "benchmarks"}):
         figure.savefig(path, metadata={"Date": None})

@@ -7,6 +7,7 @@ import re
 import time
 from pathlib import Path
 
+import numpy as np
 from libraries import LIBRARIES, Trainer
 from workloads import BATCHES, Workload
 
@@ -25,6 +26,7 @@ def megabytes(field: str) -> float:
 def load(name: str) -> int:
     """Import a library, and return the id of this process."""
     global imported_megabytes
+    np.empty(31 << 20, np.uint8)  # as our import does, so that glibc keeps everyone's freed memory
     for module in ("numpy.random", *LIBRARIES[name].imports):
         importlib.import_module(module)
     imported_megabytes = megabytes("VmRSS")

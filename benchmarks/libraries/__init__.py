@@ -27,15 +27,21 @@ class Trainer:
     steps_per_call: int = 1
 
 
-NETS, BOTH = ("mlp", "cnn", "attention"), ("cpu", "cuda")
+BOTH = ("cpu", "cuda")
+NETS = ("mlp", "cnn", "attention")
+FIRST_ORDER = (*NETS, "lstm", "gru", "gpt", "resnet", "vae")
+ALL = (*FIRST_ORDER, "pinn")
+TL = ("tinygrad_lr",)
 TORCH = ("torch", "torch._dynamo")  # torch.optim loads the second, which is no cost of training
 LIBRARIES = {
-    "tl": Library("tinygrad_lr", "torch_like", ("tinygrad_lr",), (*NETS, "scalar"), BOTH),
-    "tl.jit": Library("tl.jit", "torch_like", ("tinygrad_lr",), NETS, BOTH, compiled=True),
-    "torch": Library("PyTorch", "torch_like", TORCH, (*NETS, "scalar"), BOTH),
-    "torch.compile": Library("torch.compile", "torch_like", TORCH, NETS, compiled=True),
-    "torch.graph": Library("CUDA graphs", "torch_like", TORCH, NETS, ("cuda",), compiled=True),
-    "jax.jit": Library("jax.jit", "with_jax", ("jax",), NETS, BOTH, compiled=True),
+    "tl": Library("tinygrad_lr", "torch_like", TL, (*ALL, "scalar"), BOTH),
+    "tl.compile": Library("tl.compile", "torch_like", TL, FIRST_ORDER, compiled=True),
+    "tl.jit": Library("tl.jit", "torch_like", TL, ALL, BOTH, compiled=True),
+    "tl.scan": Library("step.scan", "torch_like", TL, NETS, compiled=True),
+    "torch": Library("PyTorch", "torch_like", TORCH, (*ALL, "scalar"), BOTH),
+    "torch.compile": Library("torch.compile", "torch_like", TORCH, ALL, compiled=True),
+    "torch.graph": Library("CUDA graphs", "torch_like", TORCH, ALL, ("cuda",), compiled=True),
+    "jax.jit": Library("jax.jit", "with_jax", ("jax",), ALL, BOTH, compiled=True),
     "lax.scan": Library("lax.scan", "with_jax", ("jax",), NETS, compiled=True),
     "autograd": Library("autograd", "on_numpy", ("autograd",), ("mlp", "scalar")),
     "mygrad": Library("MyGrad", "on_numpy", ("mygrad",), ("mlp", "cnn", "scalar")),

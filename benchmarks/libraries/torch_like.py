@@ -2,50 +2,10 @@
 
 import importlib
 
-from workloads import BETA1, BETA2, EPS, HEADS
+from workloads import BETA1, BETA2, EPS
 
 from . import Trainer, as_floats, scalar_loss
-
-
-def mlp(torch, workload):
-    nn, layers = torch.nn, []
-    for outputs, inputs in workload.weight_shapes():
-        layers += [nn.Linear(inputs, outputs), nn.ReLU()]
-    return nn.Sequential(*layers[:-1]) if len(layers) > 2 else layers[0]
-
-
-def cnn(torch, workload):
-    nn, layers = torch.nn, []
-    *convolutions, (classes, features) = workload.weight_shapes()
-    for outputs, inputs, size, _ in convolutions:
-        layers += [nn.Conv2d(inputs, outputs, size, padding=1), nn.ReLU(), nn.MaxPool2d(2)]
-    return nn.Sequential(*layers, nn.Flatten(), nn.Linear(features, classes))
-
-
-def attention(torch, workload):
-    nn, F = torch.nn, torch.nn.functional
-
-    class Block(nn.Module):
-        def __init__(self, width):
-            super().__init__()
-            self.norm1 = nn.LayerNorm(width)
-            self.qkv = nn.Linear(width, 3 * width)
-            self.project = nn.Linear(width, width)
-            self.norm2 = nn.LayerNorm(width)
-            self.up = nn.Linear(width, 4 * width)
-            self.down = nn.Linear(4 * width, width)
-
-        def forward(self, x):
-            batch, tokens, width = x.shape
-            q, k, v = self.qkv(self.norm1(x)).split(width, dim=2)
-            q = q.view(batch, tokens, HEADS, -1).transpose(1, 2)
-            k = k.view(batch, tokens, HEADS, -1).transpose(1, 2)
-            v = v.view(batch, tokens, HEADS, -1).transpose(1, 2)
-            mixed = F.scaled_dot_product_attention(q, k, v, is_causal=True)
-            x = x + self.project(mixed.transpose(1, 2).reshape(batch, tokens, width))
-            return x + self.down(F.gelu(self.up(self.norm2(x))))
-
-    return Block(workload.sizes[1])
+from .models import MODELS, criterion
 
 
 def build(name, workload, device):
@@ -55,34 +15,40 @@ def build(name, workload, device):
     def read(loss):
         if device == "cuda":
             torch.cuda.synchronize()
-        return [loss.item()]
+        return loss.reshape(-1).tolist()
 
     if workload.model == "scalar":
         return Trainer(scalar_step(torch, workload, device), as_floats(workload.batches()), read)
 
-    model = {"mlp": mlp, "cnn": cnn, "attention": attention}[workload.model](torch, workload)
-    model.to(device)
+    model = MODELS[workload.model](torch, workload).to(device)
     load(torch, model, workload)
-    if not ours and workload.model == "cnn":
-        model.to(memory_format=torch.channels_last)  # PyTorch's quicker layout
+    batches = [tuple(torch.tensor(a, device=device) for a in pair) for pair in workload.batches()]
+    if not ours and batches[0][0].ndim == 4:  # channels last is PyTorch's quicker layout
+        model.to(memory_format=torch.channels_last)
+        batches = [(x.to(memory_format=torch.channels_last), y) for x, y in batches]
 
     kind = torch.optim.Adam if workload.optimizer == "adam" else torch.optim.SGD
     optimizer = kind(model.parameters(), lr=workload.lr, **quickest_options(name, workload))
-    F = torch.nn.functional
-    criterion = F.mse_loss if workload.loss == "mse" else F.cross_entropy
+    loss_of = criterion(torch, workload)
+    if name == "tl.compile":
+        model = torch.compile(model)
+    elif name == "torch.compile":
+        if not (workload.large and workload.optimizer == "adam"):
+            return Trainer(one_graph(torch, model, workload), batches, read)
+        loss_of = torch.compile(loss_of, dynamic=False)  # and fused Adam, which beats its own
 
     def step(x, y):
         optimizer.zero_grad()
-        loss = criterion(model(x), y)
+        loss = loss_of(model, x, y)
         loss.backward()
         optimizer.step()
         return loss
 
-    batches = [tuple(torch.tensor(a, device=device) for a in pair) for pair in workload.batches()]
     if name == "tl.jit":
         return Trainer(torch.jit(step), batches, read)
-    if name == "torch.compile":
-        return Trainer(one_graph(torch, model, criterion, workload), batches, read)
+    if name == "tl.scan":
+        xs, ys = (torch.tensor(a, device=device) for a in workload.stacked())
+        return Trainer(torch.jit(step).scan, [(xs, ys)], read, len(xs))
     if name == "torch.graph":
         replay = cuda_graph(torch, step, *batches[0])
         load(torch, model, workload)  # undo the steps that the capture took to warm up
@@ -95,13 +61,14 @@ def build(name, workload, device):
 
 def load(torch, model, workload):
     """Give the model the starting weights that all libraries share."""
-    weights = map(torch.tensor, workload.weights())
-    model.load_state_dict(dict(zip(model.state_dict(), weights, strict=True)))
+    names = [name for name, _ in model.named_parameters()]
+    weights = dict(zip(names, map(torch.tensor, workload.weights()), strict=True))
+    model.load_state_dict(weights, strict=False)  # running statistics keep their start
 
 
 def quickest_options(name, workload):
     """PyTorch's fused Adam is much quicker than its default. Its fused SGD is not."""
-    if name in ("torch", "torch.graph") and workload.optimizer == "adam":
+    if name.startswith("torch") and workload.optimizer == "adam":
         return {"fused": True, "capturable": name == "torch.graph"}
     return {}
 
@@ -122,7 +89,7 @@ def scalar_step(torch, workload, device):
     return step
 
 
-def one_graph(torch, model, criterion, workload):
+def one_graph(torch, model, workload):
     """The step written with torch.func, so that torch.compile makes a single graph of it.
 
     Compiling the ordinary step breaks at `backward()` and is slower than not compiling.
@@ -130,9 +97,10 @@ def one_graph(torch, model, criterion, workload):
     params = {key: param.detach() for key, param in model.named_parameters()}
     means, squares = ({key: torch.zeros_like(p) for key, p in params.items()} for _ in range(2))
     count, lr, adam = torch.zeros(()), workload.lr, workload.optimizer == "adam"
+    loss_of = criterion(torch, workload, functional=True)
 
     def loss_at(params, x, y):
-        return criterion(torch.func.functional_call(model, params, x), y)
+        return loss_of(lambda x: torch.func.functional_call(model, params, x), x, y)
 
     def step(x, y):
         grads, loss = torch.func.grad_and_value(loss_at)(params, x, y)

@@ -1,6 +1,8 @@
 """The benchmark harness runs, checks what it times, and reports losses as losses."""
 
+import dataclasses
 import importlib
+import json
 import re
 import subprocess
 import sys
@@ -27,16 +29,30 @@ def test_a_quick_look_prints_times_and_writes_nothing():
     assert page.stat().st_mtime_ns == before
 
 
-def test_only_a_whole_run_may_write(harness):
+def test_only_whole_rows_may_be_written(harness, capsys):
     parse = harness("run").parse
-    assert parse([]).full and parse(["--device", "cuda"]).full
-    for flags in ("-w line", "-l tl", "--scale 1.1", "--rounds 1"):
-        assert not parse(flags.split()).full
+    assert parse([]).save and parse(["--device", "cuda"]).save
+    assert parse(["-w", "line", "--save"]).save and not parse(["-w", "line"]).save
+    for flags in ("-l tl", "--scale 1.1", "--rounds 1"):
+        assert not parse(flags.split()).save
+        with pytest.raises(SystemExit):
+            parse([*flags.split(), "--save"])
+        assert "a saved row has every library" in capsys.readouterr().err
+
+
+def test_new_rows_join_only_those_from_the_same_machine(harness, tmp_path):
+    open_record, path = harness("run").open_record, tmp_path / "results.json"
+    path.write_text(json.dumps({"machine": "old", "rows": {"line": {}}}))
+    assert list(open_record(path, "old", merge=True)["rows"]) == ["line"]
+    assert not open_record(path, "new", merge=False)["rows"]
+    with pytest.raises(SystemExit, match="run everything again"):
+        open_record(path, "new", merge=True)
 
 
 def test_every_workload_trains_at_another_size(harness):
     for workload in harness("workloads").WORKLOADS.values():
-        _, losses = harness("worker").start("tl", workload.scaled(0.15), "cpu")
+        small = dataclasses.replace(workload.scaled(0.15), random=False)
+        _, losses = harness("worker").start("tl", small, "cpu")
         assert sum(losses[4:]) < sum(losses[:4]), workload.name  # the same four batches again
 
 
@@ -74,12 +90,13 @@ def test_the_floor_counts_the_products_that_pytorch_counts(harness, torch):
         assert workload.flops() == counter.get_total_flops()
 
 
-def test_the_report_marks_misses_and_losses(harness, tmp_path):
+def test_the_report_marks_every_loss(harness, tmp_path):
     report, Result = harness("report"), harness("measure").Result
     times = {"tl": 2, "tl.jit": 1, "torch": 6, "jax.jit": 1.5, "lax.scan": 0.5, "numpy": 1.8}
-    row = {name: Result(seconds, 1, 100 / seconds) for name, seconds in times.items()}
-    results = {harness("workloads").WORKLOADS["cnn"]: row | {"tl": Result(13, 1, 20)}}
-    results[harness("workloads").WORKLOADS["line"]] = row
+    row = {name: Result(seconds, 1, name == "jax.jit", 10) for name, seconds in times.items()}
+    workloads = harness("workloads").WORKLOADS
+    slow = row | {"tl": Result(13, 1, False, 20)}
+    results = {workloads["lstm"]: slow, workloads["gru"]: row, workloads["line"]: row}
 
     page = tmp_path / "page.md"
     page.write_bytes((ROOT / "docs" / "benchmarks.md").read_bytes())
@@ -87,9 +104,10 @@ def test_the_report_marks_misses_and_losses(harness, tmp_path):
         report.write_between_markers(page, "cpu", text)
     text = re.sub(" +", " ", page.read_text(encoding="utf-8"))
     assert "stale figures" not in text and "## Method" in text
-    assert "| line | 3.00 | 3, met | **Hand NumPy** | 1.50 | **2, missed** | **lax.scan** |" in text
-    assert "| cnn | 0.46 | **0.5, missed** | **PyTorch, Hand NumPy** | 1.50 | 1.5, met |" in text
-    assert "| cnn | 1.20, met | **6.00, missed** |" in text
+    assert "| lstm | **0.46** | 1.50 |" in text and "| line | 3.00 | 1.50 |" in text
+    assert "| Geometric mean | 1.18 | 1.50 |" in text
+    assert "| lstm | PyTorch 0.46, Hand NumPy 0.14 | lax.scan 0.50 |" in text
+    assert "| line | 1,000 | 1,000 | 1,000 | 1,000 † |" in text
 
     report.chart(results, tmp_path / "chart.svg")
     assert "0.46×" in (tmp_path / "chart.svg").read_text(encoding="utf-8")
@@ -98,7 +116,7 @@ def test_the_report_marks_misses_and_losses(harness, tmp_path):
 def test_the_crossover_is_where_the_gpu_stays_ahead(harness):
     def row(eager, jit):
         Result = harness("measure").Result
-        return {"tl": Result(eager, 0, 0), "tl.jit": Result(jit, 0, 0)}
+        return {"tl": Result(eager, 0, False, 0), "tl.jit": Result(jit, 0, False, 0)}
 
     gpu = {1: row(0.5, 2), 16: row(2, 2), 64: row(0.5, 2), 256: row(0.1, 2)}
     times = {batch: {"cpu": row(1, 1), "cuda": each} for batch, each in gpu.items()}

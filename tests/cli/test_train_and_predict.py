@@ -2,6 +2,7 @@
 
 import csv
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -12,7 +13,7 @@ from common import FIXTURES
 
 import tinygrad_lr as tl
 from tinygrad_lr.cli import main
-from tinygrad_lr.tables import Model, fitting
+from tinygrad_lr.tables import Model, fitting, read_table
 
 VERSION_1 = FIXTURES / "table_model_v1.safetensors"
 
@@ -169,6 +170,27 @@ def test_written_text_is_never_a_formula(run):
     assert {row.split(",")[0] for row in run("predict m t.csv").split()} == {"'@sum", "'=1+1", "-1"}
 
 
+def test_predictions_are_utf8_in_any_locale(run):
+    write(
+        [["mass", "kind"]] + [[mass, "사과" if mass < 5e6 else "배"] for *_, mass, _ in fruit()[1:]]
+    )
+    run("train t.csv --epochs 20 --save m")
+    command = [sys.executable, "-m", "tinygrad_lr", "predict", "m", "t.csv"]
+    done = subprocess.run(
+        command, capture_output=True, env=os.environ | {"PYTHONIOENCODING": "cp1252"}
+    )
+    assert {row.split(",")[0] for row in done.stdout.decode().split()} == {"kind", "사과", "배"}
+
+
+@pytest.mark.parametrize("start, step", [(1_700_000_000, 1), (-5, 1e-9)])
+def test_predictions_have_the_digits_that_tell_them_apart(run, start, step):
+    write([["x", "y"]] + [[x / 2, start + step * x] for x in range(100)])
+    run("train t.csv --epochs 1 --save m")
+    printed = np.array(run("predict m t.csv").split()[1:], float)
+    exact = Model.load("m").predict(read_table("t.csv"))[:, 0]
+    np.testing.assert_allclose(printed, exact, rtol=0, atol=step / 1000)
+
+
 def test_a_diverging_run_names_the_learning_rate_and_writes_nothing(refuse):
     Path("m").write_text("old")
     assert "learning rate 50 " in refuse(
@@ -234,7 +256,7 @@ def test_a_version_1_model_still_predicts(run):
     "change, message",
     [
         ({"format": "other"}, "not a model"),
-        ({"version": 2}, "format 2"),
+        ({"version": 3}, "format 3"),
         ({"sizes": [3, 5, 1]}, "damaged"),
         ({"network": {}}, "damaged"),
         ({"inputs": [{"name": "mass"}]}, "damaged"),

@@ -92,11 +92,73 @@ def test_no_header_loses_no_row(read, text, titled):
     check(table)
 
 
-@pytest.mark.parametrize("encoding", ["cp949", "utf-16"])
-def test_another_encoding_is_named_and_never_guessed(read, encoding):
-    with pytest.raises(ValueError, match=f"--encoding.*{encoding}"):
-        read(CLEAN.encode(encoding))
-    check(read(CLEAN.encode(encoding), encoding=encoding))
+def test_another_encoding_is_named_and_never_guessed(read):
+    with pytest.raises(ValueError, match="--encoding.*cp949"):
+        read(CLEAN.encode("cp949"))
+    check(read(CLEAN.encode("cp949"), encoding="cp949"))
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-32-le"])
+def test_a_byte_order_mark_names_the_encoding(read, encoding):
+    check(read(("\ufeff" + joined("\t", end="\r\n")).encode(encoding)))
+
+
+@pytest.mark.parametrize(
+    "cell", ["-$120", "$-120", "-$ 120.00", "−€120", "-120 €", "($120)", "$(120.00)", "(120)"]
+)
+def test_negative_money(read, cell):
+    assert read(f"a,b\n{cell},1\n$5,2\n{cell},3\n").numbers("a").tolist() == [-120, 5, -120]
+
+
+def late(separator, early, *last):
+    """A table whose last rows, far below those that show its layout, are unlike the rest."""
+    return joined(separator, [["a", "b"], *([early(i), "1"] for i in range(400)), *last])
+
+
+@pytest.mark.parametrize("cell", ["1,250", "1.250"])
+def test_an_unclear_mark_is_refused_in_any_row(read, cell):
+    with pytest.raises(ValueError, match=f"'{cell}' in row 402.*--decimal"):
+        read(late(";", str, [cell, "1"]))
+
+
+def test_any_row_can_tell_the_decimal_mark(read):
+    assert read(late(";", str, ["1,250", "2,5"])).numbers("a")[-1] == 1.25
+    assert read(late("\t", lambda i: f"8.{i:03}", ["7", "85,5"])).numbers("a")[1] == 8001
+
+
+def test_words_say_nothing_of_the_decimal_mark(read):
+    assert read("a\tb\n1.250\tred\n2.500\t3,5\n3.125\tblue\n").numbers("a")[0] == 1.25
+
+
+def classes(read, labels, exact=False):
+    table = read("x,y\n" + "".join(f"1,{label}\n" for label in labels * 10))
+    return columns.read_target(table, ["y"], None, exact)[1], table.notes
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        ["12345678901234567", "12345678901234568"],
+        ["12345678901234567", "12345678901234568", "12345678901234569", ""],
+        ["1" * 30, "1" * 29 + "2"],
+        ["AA", "Aa", "aa"],
+        ["007", "008"],
+    ],
+)
+def test_labels_stay_distinct_and_as_written(read, labels):
+    assert classes(read, labels) == ([label for label in labels if label], [])
+
+
+def test_every_merging_is_named_and_can_be_turned_off(read):
+    labels = ["AA", "Aa", "aa", "1.1", "1.10", "BB"]
+    found, (note,) = classes(read, labels)
+    assert found == ["1.1", "AA", "BB"]
+    assert "'Aa' for 'AA', 'aa' for 'AA', '1.10' for '1.1'; --keep" in note
+    assert classes(read, labels, exact=True) == (["1.1", "1.10", "AA", "Aa", "aa", "BB"], [])
+
+
+def test_a_category_named_like_a_total_is_data(read):
+    assert len(read("op,x\nsum,1\nmax,2\nsum,3\n").frame) == 3
 
 
 @pytest.mark.parametrize(
@@ -109,6 +171,9 @@ def test_another_encoding_is_named_and_never_guessed(read, encoding):
         ("x\n1,5\n2,5\n3,5\n", "row 1 has 1 cells"),
         (CLEAN.replace(",6", ',"6'), "quote.*never closes"),
         pytest.param(CLEAN.replace("pear", '"pear', 1) + CLEAN * 2000, "never closes", id="long"),
+        pytest.param(CLEAN + "x" * 200_000 + ",1,2,3", "row 6 .* limit of 131,072", id="long cell"),
+        pytest.param(CLEAN + "1," * 200_000, "row 6 .* limit is 100,000", id="long row"),
+        pytest.param("," * 200_000 + "1", "row 1 .* limit is 100,000", id="only a long row"),
         ("a\tb\tc\n1,5\t2.5\t3.450\n", "'3.450' in row 2.*--decimal"),
         ("about 1,2,3\n4,5,6\n7,8,9\n", "row 1 mixes words and numbers.*--no-header"),
         ("a;b\n1,234;5\n950;6\n", "'1,234' in row 2.*--decimal"),

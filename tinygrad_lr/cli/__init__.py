@@ -33,7 +33,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         module.add_arguments(commands.add_parser(name, help=summary, description=summary))
     args = parser.parse_args(argv)
     if isinstance(sys.stdout, io.TextIOWrapper):  # a terminal may lack the letters of a table
-        sys.stdout.reconfigure(errors="backslashreplace")
+        encoding = None if sys.stdout.isatty() else "utf-8"
+        sys.stdout.reconfigure(encoding=encoding, errors="backslashreplace")
     try:
         status = COMMANDS[args.command][0].run(args)
         sys.stdout.flush()

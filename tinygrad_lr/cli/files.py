@@ -11,6 +11,7 @@ from ..utils.files import check_writable, replacing
 
 if TYPE_CHECKING:
     from ..tables import Table
+    from ..tables.learned import Learned
 
 BUNDLED = {path.stem: path for path in (Path(__file__).parents[1] / "datasets").glob("*.csv")}
 MARKS = {"point": ".", "comma": ",", "tab": "\t", "space": " ", ";": ";", "|": "|"}
@@ -31,20 +32,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Add the table's path and the options for reading it."""
     parser.add_argument("file", help=f"a CSV file, or one of: {', '.join(sorted(BUNDLED))}")
     add = parser.add_argument_group("reading (by default, judged from the file)").add_argument
-    add("--encoding", default="utf-8", help="such as cp949, cp1252 or utf-16 (default: utf-8)")
+    add("--encoding", help="such as cp949 or cp1252 (default: utf-8, or by the byte-order mark)")
     add("--separator", choices=["comma", "tab", "space", ";", "|"])
     add("--decimal", choices=["point", "comma"])
     add("--header", action=argparse.BooleanOptionalAction, help="whether a row names the columns")
     add("--skip-rows", type=above(-1), default=0, metavar="N", help="ignore the first N lines")
 
 
-def read(args: argparse.Namespace) -> "Table":
+def read(args: argparse.Namespace, learned: "Learned | None" = None) -> "Table":
     """The table that the arguments name. A file of that name comes before a bundled table."""
     from ..tables import read_table
 
     path = args.file if Path(args.file).is_file() else BUNDLED.get(args.file, args.file)
     marks = MARKS.get(args.separator), MARKS.get(args.decimal)
-    return read_table(path, args.encoding, *marks, args.header, args.skip_rows)
+    return read_table(path, args.encoding, *marks, args.header, args.skip_rows, learned)
 
 
 def print_notes(table: "Table") -> None:

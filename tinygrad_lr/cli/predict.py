@@ -21,7 +21,8 @@ def run(args: argparse.Namespace) -> None:
     from ..tables.cells import as_text
 
     files.check_output(args.output, args.file, args.model)
-    model, table = Model.load(args.model), files.read(args)
+    model = Model.load(args.model)
+    table = files.read(args, model.learned)
     predictions = model.predict(table)
     files.print_notes(table)
     names = [as_text(target["name"]) for target in model.targets]
@@ -33,7 +34,11 @@ def run(args: argparse.Namespace) -> None:
         writer.writerows((labels[i], f"{probability:.4f}") for i, probability in best)
     else:
         writer.writerow(names)
-        writer.writerows([f"{value:.7g}" for value in row] for row in predictions)
+        # Seven digits of what varies, after those that all of a target's values share.
+        formats = [
+            f".{min(17, 6 + len(str(int(abs(t['mean']) / t['scale']))))}g" for t in model.targets
+        ]
+        writer.writerows(map(format, row, formats) for row in predictions)
     if args.output:
         files.write(args.output, text.getvalue().encode())
     else:

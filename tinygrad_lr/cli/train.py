@@ -19,7 +19,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     several: dict[str, Any] = {"nargs": "+", "action": "extend", "default": [], "metavar": "COLUMN"}
     add("--target", **several, help="what to predict (default: the last column)")
     add("--drop", **several, help="leave these out")
-    add("--keep", **several, help="use these although they look like ids, dates or free text")
+    add(
+        "--keep",
+        **several,
+        help="use these although they look like ids, dates, text or misspellings",
+    )
     add("--categorical", **several, help="one-hot encode these although they hold numbers")
     add = parser.add_argument_group("training").add_argument
     add("--task", choices=["regression", "classification"], help="default: judged from the target")

@@ -2,4 +2,5 @@
 
 from .fitting import Settings
 from .model import Model, train
-from .reading import Table, read_table
+from .reading import read_table
+from .table import Table

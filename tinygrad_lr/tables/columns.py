@@ -1,7 +1,8 @@
 """Turn columns into a network's inputs and targets.
 
 How a column is turned is its *recipe*: a plain dict, learned on the training rows and saved with
-the model. It has a "name", and either "mean" and "scale", or "categories", or why it is "unused".
+the model. It has a "name", and either "mean" and "scale", or "categories", or why it is "unused";
+and the column's "decimal" mark, if the file told it.
 """
 
 import re
@@ -11,11 +12,12 @@ import numpy as np
 
 from ..backend import Array
 from . import cells
-from .reading import Table
+from .table import Table
 
 Recipe = dict[str, Any]
 MOST_CATEGORIES, MOST_CLASSES = 50, 1000
 ID_NAME = re.compile(r"(^|[\W_])(?i:id)$|[a-z]I[dD]$")  # user_id and userId, but not "paid"
+LONG_CODE = re.compile(r"\d{16,}")  # more digits than a float holds
 DATE_NAME = re.compile(r"(?i:(^|[\W_])date)\b|Date\b")  # start_date and startDate, not "update"
 
 
@@ -39,6 +41,9 @@ def standardise(values: Array, recipe: Recipe) -> Array:
 
 def kind_of(table: Table, name: str) -> str:
     """Whether a column holds "numbers", "dates" or "words". Stray cells do not change that."""
+    values = table.frame[name].unique()
+    if len(values) <= MOST_CATEGORIES and any(LONG_CODE.fullmatch(str(v)) for v in values):
+        return "words"
     if table.parsed(name):
         return "numbers"
     texts, codes = table.distinct(name)
@@ -60,14 +65,14 @@ def kind_of(table: Table, name: str) -> str:
 def learn_input(table: Table, name: str, rows: Array, keep: bool, categorical: bool) -> Recipe:
     """The recipe for an input column, learned on `rows`. With `keep` it is no id or free text."""
     kind = "words" if categorical else kind_of(table, name)
-    keep = keep or categorical
+    exact, keep = keep, keep or categorical
     if not keep and ID_NAME.search(name):
         return {"unused": "an id"}
     if kind == "numbers":
         return _learn_numbers(table, name, rows, keep)
     if kind == "dates" and not keep:
         return {"unused": "dates or times"}
-    return _learn_categories(table, name, rows, keep)
+    return _learn_categories(table, name, rows, keep, exact)
 
 
 def _learn_numbers(table: Table, name: str, rows: Array, keep: bool) -> Recipe:
@@ -83,17 +88,17 @@ def _learn_numbers(table: Table, name: str, rows: Array, keep: bool) -> Recipe:
     return mean_and_scale(known) | {"missing": int(np.isnan(values).sum())}
 
 
-def _learn_categories(table: Table, name: str, rows: Array, keep: bool) -> Recipe:
+def _learn_categories(table: Table, name: str, rows: Array, keep: bool, exact: bool) -> Recipe:
     if not keep and table.frame[name].nunique() > max(10_000, len(table.frame) / 2):
         return {"unused": "ids or free text"}  # plain enough without reading each cell
-    labels, codes = table.labels(name)
+    labels, codes = table.labels(name, exact)
     counts = np.bincount(codes[rows], minlength=len(labels))
     seen = {labels[i]: counts[i] for i in np.argsort(-counts, kind="stable") if counts[i]}
     if len(seen) < 2:
         return {"unused": "constant"}
     if not keep and _is_free_text({label: n for label, n in seen.items() if label}):
         return {"unused": "ids or free text"}
-    categories = sorted(list(seen)[:MOST_CATEGORIES], key=cells.category)
+    categories = sorted(list(seen)[:MOST_CATEGORIES], key=labels.index)
     return {"categories": categories, "rare": len(seen) - len(categories)}
 
 
@@ -118,22 +123,44 @@ def encode(table: Table, recipes: list[Recipe]) -> Array:
     inputs = np.zeros((len(table.frame), sum(widths)), np.float32)
     for recipe, start in zip(recipes, np.cumsum([0, *widths])):
         name = recipe["name"]
-        if "categories" not in recipe:
-            inputs[:, start] = standardise(table.numbers(name), recipe)
+        if "categories" in recipe:
+            places = _places(table, recipe)
+            inputs[places >= 0, start + places[places >= 0]] = 1
             continue
-        labels, codes = table.labels(name)
-        known = {cells.category(label): i for i, label in enumerate(recipe["categories"])}
-        places = np.array([known.get(cells.category(label), -1) for label in labels])[codes]
-        inputs[places >= 0, start + places[places >= 0]] = 1
-        if (new := np.flatnonzero(places < 0)).size:
-            table.notes.append(
-                f"column {name!r}: {new.size} of its cells, such as {labels[codes[new[0]]]!r} in "
-                f"row {table.frame.index[new[0]]}, are in none of the model's categories"
-            )
+        values = table.numbers(name)
+        inputs[:, start] = standardise(values, recipe)
+        gaps = np.isnan(values)
+        if gaps.all() or (gaps.any() and not recipe.get("missing")):  # else training had them too
+            table.notes.append(f"column {name!r}: filled {gaps.sum()} empty cells with the mean")
     return inputs
 
 
-def read_target(table: Table, names: list[str], task: str | None) -> tuple[Array, list[str]]:
+def _places(table: Table, recipe: Recipe) -> Array:
+    """Each row's place among the recipe's categories, or -1. Spelling counts where it differs."""
+    name, decimal = recipe["name"], table.decimal(recipe["name"])
+    spelled = {label: i for i, label in enumerate(recipe["categories"])}
+    keys = [cells.category(label, recipe.get("decimal", ".")) for label in spelled]
+    alike = {key: i for i, key in enumerate(keys) if keys.count(key) == 1}
+
+    def place(text: str) -> int:
+        label = cells.label(text, decimal)
+        rounded = spelled.get(str(cells.number(text, decimal) or label), -1)  # as format 1 has it
+        return spelled.get(label, alike.get(cells.category(label, decimal), rounded))
+
+    texts, codes = table.distinct(name)
+    places = np.array([place(text) for text in texts])[codes]
+    if (new := np.flatnonzero(places < 0)).size:
+        example = cells.label(texts[codes[new[0]]], decimal)
+        table.notes.append(
+            f"column {name!r}: {new.size} of its cells, such as {example!r} in "
+            f"row {table.frame.index[new[0]]}, are in none of the model's categories"
+        )
+    return places
+
+
+def read_target(
+    table: Table, names: list[str], task: str | None, exact: bool
+) -> tuple[Array, list[str]]:
     """The target as (rows, columns) of floats with NaN for gaps, and its classes if it has any."""
     kind = kind_of(table, names[0])
     if len(names) > 1 or task == "regression" or (kind == "numbers" and not task):
@@ -148,7 +175,7 @@ def read_target(table: Table, names: list[str], task: str | None) -> tuple[Array
             return values, []
         if not _are_class_numbers(np.unique(known)):
             return values, []
-    return _read_classes(table, names[0])
+    return _read_classes(table, names[0], exact)
 
 
 def _is_one_hot(rows: Array, required: bool) -> bool:
@@ -169,9 +196,9 @@ def _are_class_numbers(levels: Array) -> bool:
     return len(levels) <= 10 and levels[0] in (0, 1) and bool((np.diff(levels) == 1).all())
 
 
-def _read_classes(table: Table, name: str) -> tuple[Array, list[str]]:
-    labels, codes = table.labels(name)
-    classes = sorted(filter(None, labels), key=cells.category)
+def _read_classes(table: Table, name: str, exact: bool) -> tuple[Array, list[str]]:
+    labels, codes = table.labels(name, exact)
+    classes = [label for label in labels if label]
     if len(classes) > min(MOST_CLASSES, max(2, len(codes) / 2)):
         raise ValueError(
             f"the target {name!r} has {len(classes)} different values in {len(codes)} rows, "

@@ -1,21 +1,32 @@
-"""How a file is laid out, judged from its first rows: separator, header and decimal mark."""
+"""How a file is laid out: its separator, its header, and its columns' decimal marks."""
 
 import csv
 import io
 import itertools
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
-from .cells import NUMBER, is_number, is_word, tidy
+from .cells import NUMBER, is_number, is_word, loosely, tidy
+from .learned import Learned
 
 Rows = dict[int, list[str]]  # by row number, as a spreadsheet counts them
+MOST_COLUMNS = 100_000
 
 
 def records(data: bytes, separator: str) -> Iterator[list[str]]:
     """The cells of each row of UTF-8 text."""
-    lines = io.TextIOWrapper(io.BytesIO(data), "utf-8")
-    return csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    lines, n = io.TextIOWrapper(io.BytesIO(data), "utf-8"), 0
+    try:
+        for n, row in enumerate(csv.reader(lines, delimiter=separator, skipinitialspace=True), 1):
+            if len(row) > MOST_COLUMNS:
+                raise ValueError(f"row {n} has {len(row):,} cells: the limit is {MOST_COLUMNS:,}")
+            yield row
+    except csv.Error as error:
+        raise ValueError(
+            f"row {n + 1} has a cell beyond the limit of {csv.field_size_limit():,} characters, "
+            'or a quote (") that never closes'
+        ) from error
 
 
 def squeeze(text: str) -> str:
@@ -36,13 +47,16 @@ def usual_width(rows: list[list[str]]) -> tuple[int, float]:
     return width, count / len(rows)
 
 
-def find_separator(text: str) -> str:
+def find_separator(text: str, learned: Learned | None) -> str:
     """The separator that splits the most rows evenly. In a tie, the one rarest within cells."""
-    head = text.lstrip()[:100_000]
+    head = text.lstrip()[: MOST_COLUMNS - 1]
     shares = {}
     for separator in "\t;|, ":
-        rows = records((squeeze(head) if separator == " " else head).encode(), separator)
-        width, share = usual_width([row for row in rows if row])
+        data = (squeeze(head) if separator == " " else head).encode()
+        rows = [row for row in records(data, separator) if row]
+        if learned and separator == learned.separator and learned.recognises(rows[:20]):
+            return separator  # even if it splits nothing: "85,5" may be a table of one column
+        width, share = usual_width(rows)
         shares[separator] = share if width > 1 else 0
     if len(re.findall(r"\d\.?  +-?\d", head)) > head.count("\n") and shares[" "] >= shares["\t"]:
         shares["\t"] = 0  # numbers are lined up with spaces, and a tab is just more padding
@@ -53,12 +67,18 @@ def find_separator(text: str) -> str:
     return best if shares[best] > enough else "\t"
 
 
-def find_header(rows: Rows, width: int, sure: bool) -> int | None:
+def find_header(rows: Rows, width: int, sure: bool, learned: Learned | None) -> int | None:
     """The row that names the columns, if any: it has words where the rows below have numbers."""
     full = {n: (row + [""])[:width] for n, row in rows.items() if _fits(row, width, rows)}
     columns = list(zip(*full.values()))
     below = [cells[1:] or cells for cells in columns]
     numeric = [i for i, c in enumerate(below) if sum(map(is_number, c)) > sum(map(is_word, c))]
+    if learned:
+        if named := learned.header_among(full):
+            return named
+        numeric = learned.numeric_places(width)
+        if not numeric:
+            return None
     if not numeric:  # among words alone, a header is a row whose cells do not come again
         first = max(list(full)[:10], key=lambda n: sum(map(bool, full[n])))
         repeats = sum(cells.count(cell) > 1 for cell, cells in zip(full[first], columns))
@@ -78,9 +98,13 @@ def find_header(rows: Rows, width: int, sure: bool) -> int | None:
     return top
 
 
-def last_title(rows: Rows, width: int) -> int:
+def last_title(rows: Rows, width: int, labels: set[str]) -> int:
     """In a table with no header, the last of the top rows that hold a lone phrase; or 0."""
-    titles = itertools.takewhile(lambda n: is_word(rows[n][0]) and not any(rows[n][1:]), rows)
+
+    def lone(n: int) -> bool:
+        return is_word(rows[n][0]) and not any(rows[n][1:]) and loosely(rows[n][0]) not in labels
+
+    titles = itertools.takewhile(lone, rows)
     return max(titles, default=0) if width > 2 else 0  # in a narrow table, that could be data
 
 
@@ -91,22 +115,31 @@ def _fits(row: list[str], width: int, rows: Rows) -> bool:
     return len(row) >= width and not any(row[width:])
 
 
-def find_decimal(rows: Rows, separator: str) -> str:
-    """The decimal mark, from numbers that can be read in one way only, unlike 1,234."""
+def marks_in(cells: Iterable[str]) -> tuple[Counter[str], list[str]]:
+    """How many cells show each decimal mark; and those that read both ways, as 1,234 does."""
     votes, unclear = Counter[str](), []
-    for n, row in rows.items():
-        for cell in row:
-            marks = [mark for mark in NUMBER if NUMBER[mark].fullmatch(cell)]
-            if len(marks) == 1:
-                votes[marks[0]] += 1
-            elif marks and re.search("[.,]", cell):
-                unclear.append((cell, n))
-    if separator != ";" and not votes[","]:  # nothing suggests that 1.234 could be a thousand
-        unclear = [(cell, n) for cell, n in unclear if "," in cell]
-    if unclear and len(votes) != 1:
-        cell, n = unclear[0]
-        raise ValueError(
-            f"{cell!r} in row {n} may have a decimal mark or a thousands mark: "
-            "pass --decimal point or --decimal comma"
-        )
-    return "," if votes[","] > votes["."] else "."
+    for cell in filter(re.compile("[.,]").search, cells):
+        marks = [mark for mark in NUMBER if NUMBER[mark].fullmatch(cell)]
+        if len(marks) == 1:
+            votes[marks[0]] += 1
+        elif marks:
+            unclear.append(cell)
+    return votes, unclear
+
+
+def find_decimals(
+    columns: dict[str, list[str]], separator: str, given: str | None, learned: dict[str, str]
+) -> Iterator[tuple[str, str | None, list[str]]]:
+    """Each column's name, decimal mark (None if nothing tells), and cells that read both ways."""
+    evidence = {name: marks_in(cells) for name, cells in columns.items()}
+    shown = {name: votes.most_common(1)[0][0] for name, (votes, _) in evidence.items() if votes}
+    marks = set(shown.values())
+    if any(learned.get(name, mark) != mark for name, mark in shown.items()):
+        learned = {}  # this file plainly has another custom than the model's
+    for name, (votes, unclear) in evidence.items():
+        mark = given or learned.get(name) or (min(marks) if len(marks) == 1 else None)
+        if votes.total() > len(unclear):
+            mark = shown[name]
+        elif unclear and not mark and separator != ";" and "," not in "".join([*marks, *unclear]):
+            mark = "."  # nothing suggests that 1.234 could be a thousand
+        yield name, mark, unclear

@@ -12,9 +12,10 @@ import tinygrad_lr as tl
 from ..backend import Array
 from . import columns, fitting
 from .columns import Recipe
-from .reading import Table
+from .learned import Learned
+from .table import Table
 
-FORMAT, VERSION = "tinygrad-lr table model", 1
+FORMAT, VERSION = "tinygrad-lr table model", 2
 FEWEST_ROWS = 10
 
 
@@ -29,6 +30,16 @@ class Model:
     inputs: list[Recipe]
     targets: list[Recipe]
     classes: list[str]  # none for regression
+    separator: str | None = None  # of the training file; format 1 has none
+
+    @property
+    def learned(self) -> Learned:
+        """What `read_table` needs to read a file as the training file was read."""
+        targets = {target["name"] for target in self.targets}
+        others = [name for name in self.names if name not in targets]
+        orders = {len(order): order for order in (self.names, others)}
+        inputs = {recipe["name"]: recipe for recipe in self.inputs}
+        return Learned(orders, inputs, self.classes, self.has_header, self.separator)
 
     def apply(self, inputs: Array) -> Array:
         """For encoded inputs, each class's probability, or the targets in their own units."""
@@ -39,22 +50,13 @@ class Model:
 
     @np.errstate(all="ignore")
     def predict(self, table: Table) -> Array:
-        """`apply` to a table. Columns are matched by name, or by position if a header is absent."""
-        found = {name: table.named(name) for name in self.names}
-        if not (table.has_header and self.has_header):
-            targets = [target["name"] for target in self.targets]
-            has_targets = len(table.names) >= len(found)
-            names = [name for name in self.names if has_targets or name not in targets]
-            if len(names) != len(table.names):
-                raise ValueError(
-                    f"without a header, columns are matched by position: expected {len(found)}, "
-                    f"or {len(found) - len(targets)} without the target, not {len(table.names)}"
-                )
-            found = dict(zip(names, table.names))
-        if absent := [recipe["name"] for recipe in self.inputs if not found[recipe["name"]]]:
-            raise ValueError(f"the model needs the column {absent[0]!r}, but {table.contents()}")
-        recipes = [recipe | {"name": found[recipe["name"]]} for recipe in self.inputs]
-        return _finite(self.apply(columns.encode(table, recipes)), table.frame.index)
+        """`apply` to a table, whose text is read by what the model learned about its columns."""
+        read = table.again(self.learned) if table.again else table
+        predictions = _finite(self.apply(columns.encode(read, self.inputs)), read.frame.index)
+        if skipped := np.ptp(read.frame.index) + 1 - len(predictions):
+            read.notes.append(f"{skipped} empty rows among the others have no prediction")
+        table.notes[:] = read.notes
+        return predictions
 
     def save(self, path: str | Path) -> None:
         """Write the model, atomically."""
@@ -67,9 +69,9 @@ class Model:
         saved = tl.load(path, map_location="cpu")
         if not isinstance(saved, dict) or saved.pop("format", None) != FORMAT:
             raise ValueError(f"{path} is not a model written by `tinygrad-lr train --save`")
-        if (version := saved.pop("version", None)) != VERSION:
+        if (version := saved.pop("version", None)) not in (1, VERSION):
             raise ValueError(
-                f"{path} has model format {version}, and this tinygrad-lr reads format {VERSION}: "
+                f"{path} has model format {version}, and this tinygrad-lr reads up to {VERSION}: "
                 "upgrade it, or train again"
             )
         try:
@@ -106,7 +108,7 @@ def train(
     if len(table.names) == 1:
         raise ValueError(f"training needs at least two columns, but {table.contents()}")
     target, drop, keep, categorical = (table.select(*s) for s in (target, drop, keep, categorical))
-    y, classes = columns.read_target(table, target, task)
+    y, classes = columns.read_target(table, target, task, target[0] in keep)
     known = ~np.isnan(y).any(axis=1)
     table, y = replace(table, frame=table.frame[known]), y[known]
     if len(y) < FEWEST_ROWS:
@@ -118,7 +120,8 @@ def train(
     def recipe(name: str) -> Recipe:
         if name in drop:
             return {"unused": "named in --drop"}
-        return columns.learn_input(table, name, learn, name in keep, name in categorical)
+        mark = {"decimal": table.decimals[name]} if name in table.decimals else {}
+        return columns.learn_input(table, name, learn, name in keep, name in categorical) | mark
 
     recipes = [{"name": name} | recipe(name) for name in table.names if name not in target]
     # Ordered by content, so that neither the names of the columns nor their order changes a result.
@@ -143,7 +146,9 @@ def train(
     sizes = [x.shape[1], *settings.hidden, len(trivial)]
     network = fitting.make_network(sizes).to(settings.device or tl.get_default_device())
     history = fitting.fit(network, x[learn], wanted[learn], settings, progress)
-    model = Model(network, sizes, table.names, table.has_header, inputs, targets, classes)
+    model = Model(
+        network, sizes, table.names, table.has_header, inputs, targets, classes, table.separator
+    )
     scores = score(_finite(model.apply(x[test]), table.frame.index[test]), y[test])
     baseline = score(np.broadcast_to(trivial, (len(test), len(trivial))), y[test])
     if not np.isfinite(scores["loss"]):

@@ -1,12 +1,11 @@
 """Read a delimited text file, as people save them, into named columns."""
 
-import contextlib
-import csv
 import io
+import json
 import re
 import warnings
-from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,174 +14,77 @@ import pandas as pd
 
 from ..backend import Array
 from . import cells, layout
+from .learned import Learned
+from .table import Table
 
+Sample = dict[str, list[str]]  # the first cells of each column
 TOTAL = re.compile(
     r"((grand )?totals?|sum|summe|gesamt|합계|총계|合計|合计|итого):?", re.IGNORECASE
 )
 
 
-@dataclass
-class Table:
-    """Named columns. The frame's index holds each row's number in the file."""
-
-    frame: Any
-    decimal: str
-    has_header: bool
-    notes: list[str]  # what was skipped or merged on the way, for the user to see
-
-    @property
-    def names(self) -> list[str]:
-        """The names of the columns."""
-        return list(self.frame.columns)
-
-    def named(self, name: str) -> str | None:
-        """The one column with this name, give or take letter case, spaces and underscores."""
-        name, names = cells.tidy(name), self.names
-        if names.count(name) == 1:
-            return name
-        found = [own for own in names if _loosely(own) == _loosely(name)]
-        return found[0] if len(found) == 1 else None
-
-    def select(self, *wanted: str) -> list[str]:
-        """The columns meant by names, positions from 1, "last", ranges "A:B" and lists "A,B"."""
-        places = {str(i): name for i, name in enumerate(self.names, 1)}
-        places |= {"first": self.names[0], "last": self.names[-1]}
-        found = []
-        for text in wanted:
-            if name := self.named(text) or places.get(text.strip().casefold()):
-                found.append(name)
-            elif "," in text:
-                found += self.select(*text.split(","))
-            elif text.count(":") == 1:
-                ends = sorted(self.names.index(self.select(end)[0]) for end in text.split(":"))
-                found += self.names[ends[0] : ends[1] + 1]
-            else:
-                raise ValueError(f"there is no column {text!r}: {self.contents()}")
-        return list(dict.fromkeys(found))
-
-    def contents(self) -> str:
-        """Which columns there are, for an error message."""
-        if len(self.names) == 1:
-            return f"only {self.names[0][:40]!r} was found: check --separator and --skip-rows"
-        if self.has_header:
-            more = ", ..." if len(self.names) > 40 else ""
-            return f"the file has {', '.join(self.names[:40])}{more}"
-        return f"no header was found, so name one of 1 to {len(self.names)}, or pass --header"
-
-    def distinct(self, name: str) -> tuple[list[str], Array]:
-        """A column's different cells, tidied, and for each row which of them it has."""
-        codes, values = pd.factorize(self.frame[name], use_na_sentinel=False)
-        return [
-            cells.tidy(v) if isinstance(v, str) else str(v).replace(".", self.decimal)
-            for v in values.tolist()
-        ], codes
-
-    def parsed(self, name: str) -> bool:
-        """Whether pandas found nothing but numbers and gaps in a column."""
-        return self.frame[name].dtype.kind in "iuf"
-
-    def numbers(self, name: str, fix: str = "correct or empty the cell") -> Array:
-        """A column as float64, with NaN for gaps. Any other cell is an error."""
-        column = self.frame[name]
-        if self.parsed(name):
-            values = column.to_numpy(float)
-        else:
-            texts, codes = self.distinct(name)
-            read = [cells.number(text, self.decimal) for text in texts]
-            if read.count(None) > len(read) / 2:  # it may be pasted in, with the other decimal mark
-                mark = "," if self.decimal == "." else "."
-                other = [cells.number(text, mark) for text in texts]
-                if None not in other:
-                    read = other
-            # A cell that is no number becomes infinity, and so is reported with those that are.
-            values = np.array([np.inf if value is None else value for value in read])[codes]
-        if (stray := np.flatnonzero(np.isinf(values))).size:
-            raise ValueError(
-                f"row {column.index[stray[0]]}, column {name!r}: expected a finite number such as "
-                f"1{self.decimal}5, but found {str(column.iloc[stray[0]])[:40]!r} "
-                f"({stray.size} such in the column): {fix}"
-            )
-        return values
-
-    def labels(self, name: str) -> tuple[list[str], Array]:
-        """A column's categories, commonest first, with "" for gaps; and each row's category."""
-        texts, codes = self.distinct(name)
-        spelled = pd.Series([cells.label(text, self.decimal) for text in texts], dtype=object)
-        spelled = spelled.iloc[np.argsort(-np.bincount(codes), kind="stable")]
-        keys = spelled.map(cells.category)
-        usual = spelled.groupby(keys).transform("first")  # each category's commonest spelling
-        if (odd := spelled[spelled != usual]).size:
-            self.notes.append(f"column {name!r}: took {odd.iloc[0]!r} for {usual[odd.index[0]]!r}")
-        merged, labels = pd.factorize(usual)
-        of_text = merged[np.argsort(spelled.index)]  # back in the order of `texts`
-        return list(labels), of_text[codes]
-
-
-def _loosely(name: str) -> str:
-    return re.sub(r"[ _]", "", name.casefold())
-
-
-@contextlib.contextmanager
-def _blaming_quotes() -> Iterator[None]:
-    try:
-        yield
-    except (csv.Error, pd.errors.ParserError) as error:
-        raise ValueError(f'a cell is too long, or its quote (") never closes: {error}') from error
-
-
-@_blaming_quotes()
 def read_table(
     path: str | Path,
-    encoding: str = "utf-8",
+    encoding: str | None = None,
     separator: str | None = None,
     decimal: str | None = None,
     header: bool | None = None,
     skip_rows: int = 0,
+    learned: Learned | None = None,
 ) -> Table:
-    """Read a table. What is left as None is judged from the file's first rows."""
-    text = _read_text(path, encoding, skip_rows)
-    separator = separator or layout.find_separator(text)
-    data = (layout.squeeze(text) if separator == " " else text).encode()
-    del text
+    """Read a table. What is left as None is judged from the file, and from what a model learned."""
+    parse = partial(_parse, _read_text(path, encoding, skip_rows), separator, decimal, header)
+    return parse(learned) if learned else replace(parse(None), again=parse)
 
+
+def _parse(
+    text: str,
+    separator: str | None,
+    decimal: str | None,
+    header: bool | None,
+    learned: Learned | None,
+) -> Table:
+    separator = separator or layout.find_separator(text, learned)
+    data = (layout.squeeze(text) if separator == " " else text).encode()
     rows = layout.first_rows(data, separator)
     width, _ = layout.usual_width(list(rows.values()))
-    top = None if header is False else layout.find_header(rows, width, sure=bool(header))
+    top = None if header is False else layout.find_header(rows, width, bool(header), learned)
     if header and top is None:
         top = min(rows)
-    names = _names(rows[top] if top else [], width)
-    above = top or layout.last_title(rows, width)
-    decimal = decimal or layout.find_decimal({n: rows[n] for n in rows if n > above}, separator)
+    labels = learned.labels if learned else set()  # a row that starts with one of these is data
+    above = top or layout.last_title(rows, width, labels)
     filled = _filled_rows(data, separator, width, above)
-    if not filled.size:
-        raise ValueError(f"{path} has a header and no rows below it")
-    with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
-        frame = pd.read_csv(
-            io.BytesIO(data), sep=separator, decimal=decimal, skipinitialspace=True,
-            names=names, usecols=range(width), skiprows=int(filled[0]) - 1, skip_blank_lines=False,
-            keep_default_na=False, na_values=cells.MISSING,
-        )  # fmt: skip
-    frame.index += filled[0]
+    names = _names(rows[top] if top else [], width)
+    below = [row for n, row in rows.items() if n > above]
+    first = {name: [row[i] for row in below] for i, name in enumerate(names)}
+    frame = _read_cells(data, separator, names, first, filled)
     notes = [f"skipped the title in row {n}" for n in rows if n <= above and n != top][:3]
-    last_row = frame.loc[filled[-1]].dropna()
-    if last_row.size and TOTAL.fullmatch(cells.tidy(last_row.iloc[0])):
+    if _ends_with_totals(frame, labels):
         notes.append(f"skipped the totals in row {filled[-1]}")
-        filled = filled[:-1]
-    frame = frame.loc[filled]
+        frame = frame.iloc[:-1]
+    table = Table(frame, top is not None, separator, {}, notes)
     # A separator at the end of each line makes a last column with no name and no values.
-    if frame[names[-1]].isna().all() and not (top and any(rows[top][width - 1 :])):
-        frame = frame.iloc[:, :-1]
-    return Table(frame, decimal, top is not None, notes)
+    unnamed = not any(first[names[-1]]) and not (top and any(rows[top][width - 1 :]))
+    spare = unnamed and frame[names[-1]].isna().all()
+    if learned:
+        own = _match(table, learned, spare)
+        table = replace(table, frame=frame[list(own.values())].set_axis(list(own), axis=1))
+        first = {name: first[own[name]] for name in own}
+    elif spare:
+        table = replace(table, frame=frame.iloc[:, :-1])
+    return replace(table, decimals=_decimals(table, first, decimal, learned))
 
 
-def _read_text(path: str | Path, encoding: str, skip_rows: int) -> str:
+def _read_text(path: str | Path, encoding: str | None, skip_rows: int) -> str:
     """The file's text. Skipped rows are left blank, so that the others keep their numbers."""
+    raw = Path(path).read_bytes()
+    encoding = encoding or json.detect_encoding(raw)  # UTF-8, or what a byte-order mark says
     try:
-        text = Path(path).read_text(encoding)
+        text = io.TextIOWrapper(io.BytesIO(raw), encoding).read()
     except UnicodeError as error:
         raise ValueError(
             f"{path} is not {encoding} text ({error}). Save it as CSV UTF-8, or pass --encoding: "
-            "cp949 for Korean Windows, cp1252 for Western Windows, utf-16 for 'Unicode text'"
+            "cp949 for Korean Windows, cp1252 for Western Windows, utf-16-le, ..."
         ) from error
     text = text.removeprefix("\ufeff").replace("\0", "")
     text = "\n" * skip_rows + "".join(text.split("\n", skip_rows)[skip_rows:])
@@ -214,4 +116,98 @@ def _filled_rows(data: bytes, separator: str, width: int, top: int) -> Array:
             f"row {ragged[0] + 1} has {widths[ragged[0]]} cells, but most rows have {width} when "
             f"split at {separator!r}: correct or delete it, or pass --separator or --skip-rows"
         )
+    if not widths.any():
+        raise ValueError("the file has a header and no rows below it")
     return np.flatnonzero(widths) + 1
+
+
+def _read_cells(data: bytes, separator: str, names: list[str], first: Sample, filled: Array) -> Any:
+    """The filled rows: as numbers where pandas, which is quick, can lose nothing; else as text."""
+    votes, _ = layout.marks_in(cell for sample in first.values() for cell in sample[:20])
+    decimal = "," if votes[","] > votes["."] else "."
+    read = partial(
+        pd.read_csv, sep=separator, decimal=decimal, skipinitialspace=True, names=names,
+        skiprows=int(filled[0]) - 1, skip_blank_lines=False, keep_default_na=False,
+        na_values=cells.MISSING,
+    )  # fmt: skip
+    try:
+        with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
+            frame = read(io.BytesIO(data), usecols=range(len(names)))
+    except pd.errors.ParserError as error:
+        raise ValueError(f'row {filled[-1]} has a quote (") that never closes') from error
+    doubted = [i for i, n in enumerate(names) if not _faithful(frame[n], first[n], decimal)]
+    if doubted:
+        texts = read(io.BytesIO(data), usecols=doubted, dtype=object)
+        frame = pd.concat([frame.drop(columns=texts.columns), texts], axis=1)[names]
+    return frame.set_axis(frame.index + filled[0]).loc[filled]
+
+
+def _faithful(column: Any, sample: list[str], decimal: str) -> bool:
+    """Whether pandas surely kept the meaning of each cell, as it may not for 007, 1.10 or 8.500."""
+    if column.dtype.kind in "iu":
+        return not any(re.match(r"0\d", cell) for cell in sample)
+    if column.dtype.kind == "f":
+        votes, unclear = layout.marks_in(sample)
+        return votes[decimal] > len(unclear) and len(set(sample)) > min(50, len(sample) / 2)
+    return pd.api.types.is_string_dtype(column)
+
+
+def _ends_with_totals(frame: Any, labels: set[str]) -> bool:
+    """Whether the last row starts with a word such as "Total", which is no category."""
+    for name, cell in frame.iloc[-1].dropna().iloc[:1].items():
+        if TOTAL.fullmatch(text := cells.tidy(str(cell))):
+            return (frame[name] == cell).sum() == 1 and cells.loosely(text) not in labels
+    return False
+
+
+def _match(table: Table, learned: Learned, spare: bool) -> dict[str, str]:
+    """For each of a model's inputs, its column: by name, or by position if a header is absent."""
+    if table.has_header and learned.has_header:
+        found = {name: own for name in learned.inputs if (own := table.named(name))}
+        if absent := [name for name in learned.inputs if name not in found]:
+            raise ValueError(f"the model needs the column {absent[0]!r}, but {table.contents()}")
+        return found
+    if table.has_header:
+        table.notes.append("took the first row for a header: if it is data, pass --no-header")
+    width = len(table.names)
+    orders = [learned.orders[n] for n in range(width - spare, width + 1) if n in learned.orders]
+    if not orders:
+        raise ValueError(
+            f"without a header, columns are matched by position: expected {max(learned.orders)}, "
+            f"or {min(learned.orders)} without the target, not {width - spare}"
+        )
+    if orders[0] != orders[-1][: len(orders[0])]:
+        raise ValueError(
+            "each row ends with a separator, so it may have the target or not: remove the "
+            "separators, or write NA after them"
+        )
+    return {name: own for name, own in zip(orders[0], table.names) if name in learned.inputs}
+
+
+def _decimals(
+    table: Table, first: Sample, given: str | None, learned: Learned | None
+) -> dict[str, str]:
+    """The decimal mark of each column of numbers, judged from all its rows."""
+    columns = {
+        name: first[name] if table.parsed(name) else table.distinct(name)[0]
+        for name in table.names
+        if sum(map(cells.is_word, first[name])) <= len(first[name]) / 2
+    }
+    known = learned.decimals if learned else {}
+    decimals = {}
+    for name, mark, unclear in layout.find_decimals(columns, table.separator, given, known):
+        if unclear and not mark:
+            texts, codes = table.distinct(name)
+            row = table.frame.index[codes == texts.index(unclear[0])][0]
+            raise ValueError(
+                f"{unclear[0]!r} in row {row} may have a decimal mark or a thousands mark: "
+                "pass --decimal point or --decimal comma"
+            )
+        if unclear and not given and known.get(name, mark) != mark:
+            table.notes.append(
+                f"column {name!r}: read {unclear[0]!r} with {mark!r} as the decimal mark, which "
+                "other numbers show and the training file did not: see --decimal"
+            )
+        if mark:
+            decimals[name] = mark
+    return decimals

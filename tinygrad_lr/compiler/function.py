@@ -188,7 +188,7 @@ class State:
 
 
 def _can_be_native(plan: Plan) -> bool:
-    steps = plan.trace.program.steps
+    steps = list(plan.trace.program.all_steps())
     if len(steps) > MAX_NATIVE_STEPS or any(map(_needs_numpy, steps)):
         return False
     return all(_suits_native(x, x.value in plan.fixed) for x in plan.inputs)

@@ -6,17 +6,22 @@ from typing import Any
 import numpy as np
 
 from ... import backend
+from ...backend.random import sample
 from ...core.op import quiet
-from .program import Program, Value
+from .program import Body, Program, Value, result
 
 SMALL = 4096  # elements in a constant that is worth computing ahead
+UNREPEATABLE = (sample, backend.opaque)  # one call cannot stand for another
 
 
 def simplify(program: Program) -> None:
     """Run every pass."""
-    rewrite(program, fold_constants)
-    rewrite(program, drop_identities)
-    rewrite(program, CommonSubexpressions())
+    for part in list(program.nested()):
+        share_constants(part)
+        rewrite(part, CommonSubexpressions())
+        rewrite(part, fold_constants)
+        rewrite(part, drop_identities)
+        rewrite(part, CommonSubexpressions())
     remove_dead_code(program)
 
 
@@ -24,21 +29,27 @@ def rewrite(program: Program, better: Callable[[Value], Value]) -> None:
     """Put `better(step)` in the place of each step. It returns the step, or an earlier value."""
     replaced: dict[Value, Value] = {}
     for step in program.steps:
-        step.args = tuple(replaced.get(a, a) if isinstance(a, Value) else a for a in step.args)
+        step.replace(replaced)
         if (new := better(step)) is not step:
             replaced[step] = new
             if new.function is not None:
                 new.name = new.name or step.name
                 new.gradient_of = step.gradient_of or new.gradient_of
     program.steps = [step for step in program.steps if step not in replaced]
-    program.outputs = [replaced.get(value, value) for value in program.outputs]
-    program.updates = {old: replaced.get(new, new) for old, new in program.updates.items()}
+    program.replace(replaced)
+
+
+def share_constants(program: Program) -> None:
+    """Keep one copy of a small constant, however often a Python loop made it."""
+    first: dict[Any, Value] = {}
+    small = [x for x in program.used() if isinstance(x.array, np.ndarray) and x.size <= SMALL]
+    program.replace({x: first.setdefault((*_kind(x), x.array.tobytes()), x) for x in small})
 
 
 def fold_constants(step: Value) -> Value:
     """Compute now what depends on no input."""
     operands = list(step.operands)
-    if step.has_effect or any(x.array is None for x in operands):
+    if step.function in UNREPEATABLE or step.body or any(x.array is None for x in operands):
         return step
     if step.size > max([SMALL, *(x.size for x in operands)]):
         return step
@@ -85,7 +96,7 @@ class CommonSubexpressions(dict[Any, Value]):
     """Compute once what the forward pass and the rules, or two rules, both compute."""
 
     def __call__(self, step: Value) -> Value:
-        if step.has_effect and step.function is not backend.check_range:
+        if step.function in UNREPEATABLE:
             return step
         key = [arg if isinstance(arg, Value) else repr(arg) for arg in step.args]
         return self.setdefault((step.function, *key), step)
@@ -94,7 +105,25 @@ class CommonSubexpressions(dict[Any, Value]):
 def remove_dead_code(program: Program) -> None:
     """Drop the steps that reach no output, update or effect."""
     live = {*program.outputs, *program.updates.values()}
+    picks: dict[Value, list[Value]] = {}  # the live results of each loop
     for step in reversed(program.steps):
         if step in live or step.has_effect:
+            if step.function is result:
+                picks.setdefault(step.args[0], []).append(step)
+            if step.body:
+                _trim_loop(step, step.body, picks.get(step, []))
             live.update([step, *step.operands])
     program.steps = [step for step in program.steps if step in live]
+
+
+def _trim_loop(step: Value, body: Body, picks: list[Value]) -> None:
+    """Drop the outputs that nothing picks, and the operands that only those needed."""
+    program, states = body.program, len(body.program.updates)
+    stacked = [pick for pick in reversed(picks) if pick.args[1] >= states]
+    program.outputs = [program.outputs[pick.args[1] - states] for pick in stacked]
+    for i, pick in enumerate(stacked, states):
+        pick.args = step, i
+    remove_dead_code(program)
+    needed = {*program.updates, *program.used()}
+    operands = {x: operand for x, operand in zip(program.inputs, step.operands) if x in needed}
+    program.inputs, step.args = list(operands), (body, *operands.values())

@@ -1,4 +1,7 @@
-"""The jit's intermediate form: a straight list of primitive calls on values that never change."""
+"""The jit's intermediate form: a list of primitive calls on values that never change.
+
+A loop is one step, `backend.loop(Body, *operands)`, and `result` picks each of its results.
+"""
 
 import math
 import operator
@@ -15,8 +18,14 @@ from ...backend.random import sample
 # These give another view of their first argument's memory.
 REARRANGEMENTS = (np.reshape, np.transpose, np.broadcast_to, operator.getitem, backend.windows)
 
+# These raise on some values: a bad index, a singular matrix, or whatever foreign code objects to.
+FALLIBLE = (
+    *(backend.check_range, backend.take, backend.scatter, backend.opaque),
+    *(backend.inv, backend.solve, backend.cholesky, backend.cofactor),
+)
 
-@dataclass(eq=False)
+
+@dataclass(eq=False, slots=True)
 class Value:
     """`function(*args)`; or with no function, a constant `array` or an input of the program."""
 
@@ -41,9 +50,23 @@ class Value:
         return (arg for arg in self.args if isinstance(arg, Value))
 
     @property
+    def body(self) -> "Body | None":
+        return self.args[0] if self.function is backend.loop else None
+
+    @property
+    def can_fail(self) -> bool:
+        """Whether it may raise on other values than it was traced with."""
+        if self.body:
+            return any(step.can_fail for step in self.body.program.steps)
+        return self.function in FALLIBLE
+
+    @property
     def has_effect(self) -> bool:
         """Whether it must run even if nothing uses its result."""
-        return self.function in (sample, backend.opaque, backend.check_range)
+        return self.function is sample or self.can_fail
+
+    def replace(self, new: dict["Value", "Value"]) -> None:
+        self.args = tuple(new.get(x, x) if isinstance(x, Value) else x for x in self.args)
 
 
 @dataclass
@@ -55,6 +78,49 @@ class Program:
     steps: list[Value] = field(default_factory=list)
     outputs: list[Value] = field(default_factory=list)
     updates: dict[Value, Value] = field(default_factory=dict)
+
+    def nested(self) -> Iterator["Program"]:
+        """This program, and those of the loops in it."""
+        yield self
+        for step in self.steps:
+            if step.body:
+                yield from step.body.program.nested()
+
+    def all_steps(self) -> Iterator[Value]:
+        """The steps, with those inside loops."""
+        return (step for program in self.nested() for step in program.steps)
+
+    def used(self) -> Iterator[Value]:
+        """Each value, once for each time that it is read."""
+        for step in self.steps:
+            yield from step.operands
+        yield from (*self.outputs, *self.updates.values())
+
+    def replace(self, new: dict[Value, Value]) -> None:
+        """Read `new[x]` wherever `x` was read."""
+        for step in self.steps:
+            step.replace(new)
+        self.outputs = [new.get(x, x) for x in self.outputs]
+        self.updates = {old: new.get(x, x) for old, x in self.updates.items()}
+
+
+@dataclass(eq=False, repr=False)
+class Body:
+    """One turn of a loop, as a program with an input for each of the loop's operands.
+
+    The inputs that it updates are the state. Those in `rows` get a row of their operand on each
+    turn, and the others all of it. The results are the last state, then the outputs, stacked.
+    """
+
+    program: Program
+    turns: int
+    reverse: bool
+    rows: set[Value] = field(default_factory=set)
+
+
+def result(results: tuple[Array, ...], i: int) -> Array:
+    """One of the results of a loop."""
+    return results[i]
 
 
 def filled(shape: Shape, value: float, dtype: Any, device: str) -> Array:

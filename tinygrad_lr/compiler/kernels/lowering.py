@@ -9,7 +9,7 @@ import numpy as np
 from ... import backend
 from ...backend import Array, Shape, primitives
 from ...backend.random import sample
-from ..ir.program import REARRANGEMENTS, Program, Value, filled
+from ..ir.program import REARRANGEMENTS, Program, Value, filled, result
 from .statements import Buffer, Call, Loop, Statement, View, allocate, constant
 from .target import Target
 
@@ -31,19 +31,26 @@ class Unsupported(Exception):
 class Lowering:
     """Fills `statements`, and finds the buffers of the program's inputs and outputs."""
 
-    def __init__(self, program: Program, fixed: dict[Value, Array], target: Target) -> None:
+    def __init__(
+        self, program: Program, fixed: dict[Value, Array], target: Target, given: Any = ()
+    ) -> None:
+        """The body of a loop is `given` a View for each of its inputs."""
         self.target, self.rules = target, {**RULES, **target.rules}
         self.statements: list[Statement] = []
         self.seen_by_python: set[Buffer] = set()
+        self.last_failure = -1  # no input is written before this statement, which may raise
         self.views: dict[Value, View] = {}
         self.results = {*program.outputs, *program.updates.values()}
         for value in program.inputs:
             array = fixed[value] if value in fixed else np.empty(value.shape, value.dtype)
             self.views[value] = View(Buffer(array, "fixed" if value in fixed else "passed"), array)
+        self.views.update(given)
         self.passed = [self.views[value].buffer for value in program.inputs if value not in fixed]
         # Random draws depend on nothing, so they go first and leave the native code in one piece.
         for step in sorted(program.steps, key=lambda step: step.function is not sample):
             self.views[step] = self._lower(step)
+            if step.can_fail:
+                self.last_failure = len(self.statements) - 1
         self.outputs = [self._output(self.view(value)) for value in program.outputs]
         self._updates({self.views[old]: self.view(new) for old, new in program.updates.items()})
 
@@ -59,7 +66,8 @@ class Lowering:
         rule = self.rules.get(step.function, default)
         values, start = [step, *step.operands], len(self.statements)
         try:
-            if rule is None or any(x.size == 0 for x in values):
+            empty = any(x.size == 0 for x in values) and step.function not in (backend.loop, result)
+            if rule is None or empty:
                 raise Unsupported
             return rule(self, step, *step.args)
         except (Unsupported, OverflowError):
@@ -146,7 +154,7 @@ class Lowering:
         writers = {s.target.buffer: (i, s) for i, s in enumerate(self.statements)}
         for old, new in updates.items():
             position, writer = writers.get(new.buffer, (-1, None))
-            unread = last_read.get(old.buffer, -1) <= position
+            unread = max(last_read.get(old.buffer, -1), self.last_failure) <= position
             private = new.buffer not in self.seen_by_python
             if unread and private and _can_overwrite(writer, new, old):
                 new.buffer.home = old.buffer

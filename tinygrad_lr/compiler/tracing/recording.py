@@ -75,7 +75,7 @@ class Recording:
         """The facts that a replay will check must have been true before the step too."""
         if self.after.unknown:
             self.trace.give_up(f"it uses {self.after.unknown[0]}, whose effects cannot be checked")
-        if self.after.names.catches and any(map(_can_fail, self.trace.program.steps)):
+        if self.after.names.catches and any(map(_can_fail, self.trace.program.all_steps())):
             self.trace.give_up("it has a try block, and calls that may fail on other values")
         if self.after.names.methods & {"get_state", "initial_seed"}:
             self.trace.give_up("it reads the state of a random generator")

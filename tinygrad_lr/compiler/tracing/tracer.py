@@ -15,6 +15,7 @@ from ...backend.dispatch import ArrayLike
 from ...core.memory import owner
 from ..guards.code import Coverage, is_trusted
 from ..ir.program import Program, Value, filled
+from .loops import looped
 
 
 def _in_place(ufunc: np.ufunc) -> Callable[["Tracer", Any], "Tracer"]:
@@ -133,9 +134,13 @@ class Trace:
                 function, args = filled, (*args[1:], str(backend.device_of(args[0])))
             operands = tuple(self.read(self.lift(arg)) if _is_array(arg) else arg for arg in args)
             weak = isinstance(function, np.ufunc) and all(map(_is_python_number, operands))
-            value = Value(out.shape, out.dtype, function, operands, weak=weak, phase=self._phase())
-            self.program.steps.append(value)
-            return Tracer(out.item() if weak else _with_memory(out), value, self)
+            return self.note(out, function, operands, weak)
+
+    def note(self, out: Array, function: Any, args: tuple[Any, ...], weak: bool = False) -> Tracer:
+        """Add the step that gave `out`."""
+        value = Value(out.shape, out.dtype, function, args, weak=weak, phase=self._phase())
+        self.program.steps.append(value)
+        return Tracer(out.item() if weak else _with_memory(out), value, self)
 
     def _phase(self) -> str:
         frame: Any = sys._getframe()
@@ -163,6 +168,7 @@ class Trace:
     def running(self) -> Iterator[None]:
         before = dict(vars(context))
         vars(context).update(drawn=self._drawn, unrepeatable=self.give_up, variable=self._variable)
+        vars(context).update(looped=functools.partial(looped, self))
         self.active = True
         try:
             yield

@@ -10,7 +10,8 @@ from typing import Any
 
 from llvmlite import ir
 
-from ...kernels.statements import Buffer, Call, Product
+from ...kernels.repeats import Repeat, flattened
+from ...kernels.statements import Buffer, Call, Product, View
 from . import ssa, threads
 from .machine_code import MachineCode
 from .ssa import BYTES, INDEX
@@ -21,13 +22,16 @@ ADDRESSES = BYTES.as_pointer()
 
 
 class Entry:
-    """`objects` are the buffers in the tuple, of which `numbers` are Python floats."""
+    """`objects` are the buffers that Python passes, of which `numbers` are Python floats."""
 
     def __init__(self, tasks: list[Task], objects: list[Buffer], numbers: list[Buffer]) -> None:
         self.tasks, self.objects, self.numbers = tasks, objects, numbers
-        used = [buffer for task in tasks for buffer in buffers_of(task) if buffer not in objects]
-        self.table: list[Any] = [*dict.fromkeys(used), *ROUTINES]
-        self.slots = {x: i for i, x in enumerate([*objects, *self.table])}
+        self.positions = {task: i for i, task in enumerate(flattened(tasks), 1)}
+        self.repeats = {x: t for t in self.positions if isinstance(t, Repeat) for x in t.rows}
+        used = dict.fromkeys(buffer for task in self.positions for buffer in buffers_of(task))
+        self.table: list[Any] = [x for x in used if x not in objects and x not in self.repeats]
+        self.table += ROUTINES
+        self.slots = {x: i for i, x in enumerate([*objects, *self.table, *self.repeats])}
 
     def compile(self) -> MachineCode:
         return MachineCode(self.describe(), self.write, ["call"])
@@ -35,10 +39,13 @@ class Entry:
     def describe(self) -> str:
         """All that the code depends on."""
         parts: list[Any] = [threads.count(), [x in self.numbers for x in self.objects]]
-        for task in self.tasks:
+        for task in self.positions:
             parts.append([self.slots[buffer] for buffer in buffers_of(task)])
             if isinstance(task, Call):
                 parts.append(task.only_if and self.slots[task.only_if.buffer])
+            elif isinstance(task, Repeat):
+                rows = [(self.slots[x.buffer.memory], *_bytes(x)) for x in task.rows.values()]
+                parts.append((task.turns, len(task.body), rows))
             else:
                 parts.append(describe(task))
         return repr(parts)
@@ -67,48 +74,87 @@ class Entry:
         step = ir.Function(module, ir.FunctionType(INDEX, [ADDRESSES, ADDRESSES, INDEX]), "step")
         step.attributes.add("noinline")
         builder, (table, moving, start) = ir.IRBuilder(step.append_basic_block()), step.args
-
-        def address(x: Any) -> Any:
-            slot, count = self.slots[x], len(self.objects)
-            return (
-                _item(builder, moving, slot)
-                if slot < count
-                else _item(builder, table, slot - count)
-            )
-
-        if threads.count() == 1 or not any(isinstance(task, Product) for task in self.tasks):
-            stop = self._emit_tasks(builder, address, start)
+        writer = Writer(self, builder, table, moving)
+        if threads.count() == 1 or not any(isinstance(task, Product) for task in self.positions):
+            stop = writer.resumable(self.tasks, start)
         else:
-            with threads.blas_on_one(builder, *map(address, threads.ROUTINES[1:])):
-                stop = self._emit_tasks(builder, address, start)
+            with threads.blas_on_one(builder, *map(writer.address, threads.ROUTINES[1:])):
+                stop = writer.resumable(self.tasks, start)
         builder.ret(stop)
         return step
 
-    def _emit_tasks(self, builder: Any, address: Any, start: Any) -> Any:
-        done, first = builder.append_basic_block(), builder.append_basic_block()
-        resume = builder.switch(start, first)
-        builder.position_at_end(done)
-        result = builder.phi(INDEX)
-        builder.position_at_end(first)
-        launcher = Launcher()
-        for number, task in enumerate(self.tasks, 1):
-            if not isinstance(task, Call):
-                launcher.launch(builder, task, address)
-                continue
-            # Python makes this call: return its number, and go on from `after` next time.
-            after = builder.append_basic_block()
-            resume.add_case(INDEX(number), after)
-            result.add_incoming(INDEX(number), builder.block)
-            if task.only_if is None:
-                builder.branch(done)
+
+class Writer:
+    """Writes tasks into a function that has the two lists of addresses."""
+
+    def __init__(self, entry: Entry, builder: Any, table: Any, moving: Any) -> None:
+        self.entry, self.builder, self.table, self.moving = entry, builder, table, moving
+        self.launcher = Launcher()
+
+    def address(self, x: Any) -> Any:
+        b, entry = self.builder, self.entry
+        if repeat := entry.repeats.get(x):
+            offset, stride = map(INDEX, _bytes(repeat.rows[x]))
+            place = b.add(offset, b.mul(b.load(self._counter(repeat)), stride))
+            return b.gep(self.address(repeat.rows[x].buffer.memory), [place])
+        slot, count = entry.slots[x], len(entry.objects)
+        return _item(b, self.moving, slot) if slot < count else _item(b, self.table, slot - count)
+
+    def resumable(self, tasks: list[Task], start: Any) -> Any:
+        """Run from after the Call at position `start`. Gives the position of the next, or 0."""
+        b = self.builder
+        self.done, first = b.append_basic_block(), b.append_basic_block()
+        self.resume = b.switch(start, first)
+        b.position_at_end(self.done)
+        self.stop = b.phi(INDEX)
+        b.position_at_end(first)
+        self.run(tasks)
+        self.stop.add_incoming(INDEX(0), b.block)
+        b.branch(self.done)
+        b.position_at_end(self.done)
+        return self.stop
+
+    def run(self, tasks: list[Task]) -> None:
+        for task in tasks:
+            if isinstance(task, Call):
+                self._leave(task)
+            elif isinstance(task, Repeat):
+                self._repeat(task)
             else:
-                flag = builder.load(address(task.only_if.buffer))
-                builder.cbranch(builder.icmp_unsigned("!=", flag, flag.type(0)), done, after)
-            builder.position_at_end(after)
-        result.add_incoming(INDEX(0), builder.block)
-        builder.branch(done)
-        builder.position_at_end(done)
-        return result
+                self.launcher.launch(self.builder, task, self.address)
+
+    def _leave(self, call: Call) -> None:
+        b, position = self.builder, INDEX(self.entry.positions[call])
+        after = b.append_basic_block()
+        self.resume.add_case(position, after)
+        self.stop.add_incoming(position, b.block)
+        if call.only_if is None:
+            b.branch(self.done)
+        else:
+            flag = b.load(self.address(call.only_if.buffer))
+            b.cbranch(b.icmp_unsigned("!=", flag, flag.type(0)), self.done, after)
+        b.position_at_end(after)
+
+    def _repeat(self, repeat: Repeat) -> None:
+        b = self.builder
+        turn, after = b.append_basic_block(), b.append_basic_block()
+        b.store(INDEX(0), self._counter(repeat))
+        b.branch(turn)
+        b.position_at_end(turn)
+        self.run(repeat.body)
+        done = b.add(b.load(self._counter(repeat)), INDEX(1))
+        b.store(done, self._counter(repeat))
+        b.cbranch(b.icmp_signed("<", done, INDEX(repeat.turns)), turn, after)
+        b.position_at_end(after)
+
+    def _counter(self, repeat: Repeat) -> Any:
+        """The turn is kept in memory, where it outlasts a return to Python."""
+        return self.builder.bitcast(self.address(repeat.target.buffer), INDEX.as_pointer())
+
+
+def _bytes(rows: View) -> tuple[int, int]:
+    """Where the first row begins, and how far it is to the next."""
+    return rows.offset * rows.dtype.itemsize, rows.array.strides[0]
 
 
 def _item(builder: Any, addresses: Any, slot: int) -> Any:

@@ -12,10 +12,11 @@ from ...ir import passes
 from ...ir.program import Program, Value
 from ...kernels import arena
 from ...kernels.lowering import Lowering, Weak
-from ...kernels.statements import Buffer, Call, View
+from ...kernels.repeats import Repeat, flattened
+from ...kernels.statements import Buffer, Call, Statement, View
 from . import blas, threads
 from .entry import Entry
-from .tasks import CPU, buffers_of, schedule
+from .tasks import CPU, Task, buffers_of, schedule
 
 # Written out for each program, as a loop over the arguments would cost as much as a small step.
 TEMPLATE = """\
@@ -32,25 +33,24 @@ class Native:
     """The compiled function, and the memory that its table points to."""
 
     def __init__(self, program: Program, fixed: dict[Value, Array]) -> None:
-        passes.rewrite(program, passes.merge_reshapes)
+        for part in program.nested():
+            passes.rewrite(part, passes.merge_reshapes)
         passes.simplify(program)
         lowered = Lowering(program, fixed, CPU)
         self.weak = [value.weak for value in program.inputs if value not in fixed]
         numbers = [buffer for buffer, weak in zip(lowered.passed, self.weak) if weak]
-        self.tasks = schedule(lowered.statements)
-        entry = Entry(self.tasks, lowered.passed + lowered.outputs, numbers)
+        tasks = _scheduled(lowered.statements)
+        entry = Entry(tasks, lowered.passed + lowered.outputs, numbers)
         self.function = entry.compile().builtin("call")
-        self.scratch = arena.place([buffers_of(task) for task in self.tasks])
+        self.scratch = arena.place([_needs(task) for task in tasks])
         self.arrays = [self.scratch.get(x, x.array) for x in entry.table if isinstance(x, Buffer)]
         routines = [blas.address("sgemm"), blas.address("dgemm"), *threads.addresses()]
         self.table = np.array([array.ctypes.data for array in self.arrays] + routines, np.uintp)
         self.address = self.table.ctypes.data
         self.calls = {
-            i: self._bind(task) for i, task in enumerate(self.tasks, 1) if isinstance(task, Call)
+            i: self._bind(task) for task, i in entry.positions.items() if isinstance(task, Call)
         }
-        self.lock = (
-            threading.Lock()
-        )  # another thread could get in during a call, and use the scratch
+        self.lock = threading.Lock()  # another thread could take the scratch during a Call
 
     def _real(self, x: Any) -> Any:
         if not isinstance(x, View):
@@ -75,6 +75,19 @@ class Native:
         while position:
             quiet.copy().run(self.calls[position])
             position = self.function(self.address, position, *objects)
+
+
+def _scheduled(statements: list[Statement]) -> list[Task]:
+    tasks = schedule(statements)
+    for task in tasks:
+        if isinstance(task, Repeat):
+            task.body = _scheduled(task.body)
+    return tasks
+
+
+def _needs(task: Task) -> list[Buffer]:
+    """The memory that has to stay in place while a task runs."""
+    return [buffer for inner in flattened([task]) for buffer in buffers_of(inner)]
 
 
 def build(program: Program, fixed: dict[Value, Array]) -> Callable[..., Any]:

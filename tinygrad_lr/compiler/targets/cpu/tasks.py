@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+from ...kernels import repeats
 from ...kernels.fusion import Kernel, fuse
 from ...kernels.statements import Buffer, Product, Statement
 from ...kernels.target import Target
@@ -53,7 +54,7 @@ def _share(kernel: Kernel) -> None:
             return
 
 
-CPU = Target(scalars.supports, products.multiply, _arrange, products.LANES)
+CPU = Target(scalars.supports, products.multiply, _arrange, products.LANES, repeats.RULES)
 
 
 def schedule(statements: list[Statement]) -> list[Task]:

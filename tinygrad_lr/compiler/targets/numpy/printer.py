@@ -4,6 +4,7 @@ import keyword
 import math
 import operator
 import re
+import textwrap
 from collections import Counter
 from collections.abc import Callable
 from typing import Any
@@ -13,7 +14,7 @@ import numpy as np
 from .... import backend
 from ....backend import Array, primitives
 from ....core.op import quiet
-from ...ir.program import REARRANGEMENTS, Program, Value, filled
+from ...ir.program import REARRANGEMENTS, Body, Program, Value, filled, result
 
 # Each operator with how tightly it binds. An atom, such as a name or a call, binds at 9.
 INFIX: dict[Any, tuple[str, int]] = {
@@ -25,6 +26,7 @@ INFIX: dict[Any, tuple[str, int]] = {
 METHODS: dict[Any, str] = {np.reshape: "reshape", np.transpose: "transpose", backend.cast: "astype"}
 SHOWN = 1024  # elements in a constant that is written out, and not passed as an argument
 ATOM, LONGEST = 9, 48  # an expression longer than this gets a line of its own
+PIECE = 1000  # statements that are compiled at once
 VIEWS = (*REARRANGEMENTS, backend.check_range)  # which returns the index that it checked
 
 
@@ -33,19 +35,24 @@ class Printer:
 
     def __init__(self, program: Program) -> None:
         self.program = program
-        self.taken = {"np", "backend", "cupy", "slice", "range"}
+        # Each name in use, and the last number that was added to it to make another.
+        self.taken = dict.fromkeys(["np", "backend", "cupy", "slice", "range", "reversed"], 1)
+        self.results: dict[Value, list[str]] = {}  # the code for each result of a loop
         self.text: dict[Value, tuple[str, int]] = {}
         self.objects: dict[str, Any] = {}  # large constants, generators and foreign functions
         self.constants: dict[Value, tuple[str, str]] = {}  # small ones: a name, and its code
         self.pending = dict(program.updates)  # those that have not been written yet
+        self.phase = ""
         self.name = self._fresh(program.name)
         parameters = [self._bind(value) for value in program.inputs]
-        body = self._steps() + self._ending()
-        signature = ", ".join([*parameters, *self.objects])
+        self.body = self._steps(program, _overwrites(program)) + self._ending()
+        self.parameters = [*parameters, *self.objects]
+        signature = ", ".join(self.parameters)
         if len(signature) > 80:
             signature = "".join(f"\n    {name}," for name in signature.split(", ")) + "\n"
-        lines = "\n".join(f"    {line}".rstrip() for line in body).strip("\n")
-        self.source = f"{self._header(lines)}\n\n\ndef {self.name}({signature}):\n{lines}\n"
+        lines = _block(self.body)
+        self.header = self._header(lines)
+        self.source = f"{self.header}\n\n\ndef {self.name}({signature}):\n{lines}\n"
 
     def _header(self, body: str) -> str:
         """The imports and the small constants that `body` uses."""
@@ -62,11 +69,11 @@ class Printer:
         """A variable that is not in use. Whatever the user's name holds, this is an identifier."""
         stem = re.sub(r"[^0-9A-Za-z\uac00-\ud7a3]+", "_", wish).strip("_") or "value"
         stem = stem if stem.isidentifier() and not keyword.iskeyword(stem) else f"v_{stem}"
-        name, count = stem, 1
+        name = stem
         while name in self.taken:
-            count += 1
-            name = f"{stem}_{count}"
-        self.taken.add(name)
+            self.taken[stem] += 1
+            name = f"{stem}_{self.taken[stem]}"
+        self.taken[name] = 1
         return name
 
     def _wish(self, value: Value) -> str:
@@ -80,33 +87,62 @@ class Printer:
         self.text[value] = (self._fresh(self._wish(value)), ATOM)
         return self.text[value][0]
 
-    def _steps(self) -> list[str]:
+    def _steps(self, program: Program, overwrites: dict[Value, Value]) -> list[str]:
         """A line for each step, except those that fit inside the expression that uses them."""
-        program, lines, phase = self.program, [], None
-        uses = Counter(operand for step in program.steps for operand in step.operands)
-        uses.update([*program.outputs, *program.updates.values()])
-        overwrites = _overwrites(program)
+        lines: list[str] = []
+        uses = Counter(program.used())
+        uses.update(x for step in program.steps if step.body for x in step.operands)  # many turns
         waiting: list[Value] = []  # expressions that have no line yet
         for step in program.steps:
-            self.text[step] = self._expression(step)
+            self.text[step] = ("", ATOM) if step.body else self._expression(step)
             waiting = [value for value in waiting if value not in step.operands]
             if step not in overwrites and uses[step] == 1 and not self._needs_a_line(step):
                 waiting.append(step)
                 continue
-            if step.phase != phase:
-                phase = step.phase
-                lines += ["", f"# {phase}"]
+            if step.phase != self.phase and program is self.program:
+                self.phase = step.phase
+                lines += ["", f"# {step.phase}"]
             if step in overwrites:
                 lines += [self._assignment(value) for value in waiting]  # before memory changes
                 lines.append(self._in_place(overwrites[step], step))
                 waiting = []
+            elif step.body:
+                lines += self._loop(step, step.body)
             else:
                 lines.append(self._assignment(step))
         return lines
 
     def _needs_a_line(self, step: Value) -> bool:
         named = step.name or step.gradient_of or step.made_by
-        return bool(named) or step.has_effect or len(self.text[step][0]) > LONGEST
+        looping = step.function in (backend.loop, result)
+        return bool(named) or step.has_effect or looping or len(self.text[step][0]) > LONGEST
+
+    def _loop(self, step: Value, body: Body) -> list[str]:
+        """A `for` statement, after the lines that set up its state and a list for each output."""
+        program, i, before = body.program, self._fresh("i"), []
+        for x, operand in zip(program.inputs, step.operands):
+            code = self._show(operand, ATOM)
+            if x in program.updates:
+                before.append(f"{(name := self._fresh('state'))} = {code}")
+                code = name
+            self.text[x] = f"{code}[{i}]" if x in body.rows else code, ATOM
+        state, lists = (
+            [*map(self._show, program.updates)],
+            [self._fresh("rows") for _ in program.outputs],
+        )
+        lines = self._steps(program, {})
+        lines += [f"{rows}.append({self._show(x)})" for rows, x in zip(lists, program.outputs)]
+        if state:
+            lines.append(
+                f"{', '.join(state)} = {', '.join(map(self._show, program.updates.values()))}"
+            )
+        turns, order = f"range({body.turns})", ""
+        if body.reverse:
+            turns, order = f"reversed({turns})", "[::-1]"
+        self.results[step] = [f"{x}.copy()" for x in state] + [
+            f"np.stack({x}{order})" for x in lists
+        ]
+        return [*before, *(f"{x} = []" for x in lists), f"for {i} in {turns}:\n{_block(lines)}"]
 
     def _assignment(self, value: Value) -> str:
         expression = self.text[value][0]
@@ -146,6 +182,8 @@ class Printer:
             # ** groups from the right and comparisons chain, so those need brackets on the left.
             left = binding + 1 if symbol == "**" or binding == 1 else binding
             return f"{show(args[0], left)} {symbol} {show(args[1], binding + 1)}", binding
+        if function is result:
+            return self.results[args[0]][args[1]], ATOM
         if function is np.negative:
             return f"-{show(args[0], 7)}", 6
         if function is np.transpose and args[1] == (1, 0):
@@ -236,16 +274,19 @@ class Printer:
 def _overwrites(program: Program) -> dict[Value, Value]:
     """The steps that can be written in place, as in `weight -= lr * grad`, each with its input.
 
-    They are the updates of inputs that nothing comes back to.
+    They are the updates of inputs that nothing comes back to, once no step can fail any more.
     """
     last_use = {_root(x): i for i, step in enumerate(program.steps) for x in step.operands}
     for x in [*program.outputs, *program.updates.values()]:
         last_use[_root(x)] = len(program.steps)
+    safe = max((i for i, step in enumerate(program.steps) if step.can_fail), default=0)
     targets = {new: old for old, new in program.updates.items()}
     return {
         step: targets[step]
         for i, step in enumerate(program.steps)
-        if step in targets and last_use.get(targets[step], 0) <= i and step.function not in VIEWS
+        if step in targets
+        and max(safe, last_use.get(targets[step], 0)) <= i
+        and step.function not in VIEWS
     }
 
 
@@ -255,6 +296,10 @@ def _root(value: Value) -> Value:
     return value
 
 
+def _block(lines: list[str]) -> str:
+    return textwrap.indent("\n".join(lines).strip("\n"), "    ")
+
+
 def _index(item: Any) -> str:
     if not isinstance(item, slice):
         return "..." if item is ... else repr(item)
@@ -262,26 +307,46 @@ def _index(item: Any) -> str:
     return ":".join("" if end is None else str(end) for end in ends)
 
 
-def _freeing(source: str) -> str:
-    """The same code with a `del` after the last use of each variable, so that memory is reused."""
-    lines = source.splitlines()
-    assigned = {line.split()[0] for line in lines if re.match(r"    \w+ = ", line)}
+def _freeing(body: list[str]) -> list[str]:
+    """The same statements with a `del` after each variable's last use, so that memory is reused."""
     last_use = {
-        word: i
-        for i, line in enumerate(lines)
-        for word in re.findall(r"\w+", line.partition("#")[0])
+        word: i for i, x in enumerate(body) for word in re.findall(r"\w+", x) if x[0] != "#"
     }
-    for name in sorted(assigned):
-        if last_use[name] < len(lines) - 1:
-            lines[last_use[name]] += f"; del {name}"
-    return "\n".join(lines)
+    freeing = body.copy()
+    for name in dict.fromkeys(re.findall(r"^ *(\w+) = ", "\n".join(body), re.MULTILINE)):
+        if last_use[name] < len(body) - 1:
+            freeing[last_use[name]] += f"\ndel {name}"
+    return freeing
+
+
+def _compiled(printer: Printer) -> Callable[..., list[Array]]:
+    """The printed function. A long one goes in pieces: Python would need gigabytes for it."""
+    scope: dict[str, Any] = {}
+    exec(printer.header, scope)
+    body, parameters = _freeing(printer.body), printer.parameters
+    if len(body) <= PIECE:
+        whole = f"def {printer.name}({', '.join(parameters)}):\n{_block(body)}"
+        exec(compile(whole, "<tl.jit>", "exec"), scope)
+        return scope[printer.name]
+    *statements, ending = body
+    pieces = [
+        compile("\n".join(statements[start : start + PIECE]), "<tl.jit>", "exec")
+        for start in range(0, len(statements), PIECE)
+    ]
+    returned = compile(ending.removeprefix("return "), "<tl.jit>", "eval")
+
+    def step(*args: Any) -> list[Array]:
+        variables = dict(zip(parameters, args))
+        for piece in pieces:
+            exec(piece, scope, variables)
+        return eval(returned, scope, variables)
+
+    return step
 
 
 def build(printer: Printer, fixed: dict[Value, Array]) -> Callable[..., list[Array]]:
     """The printed code as a function of the inputs that are not `fixed`."""
-    namespace: dict[str, Any] = {}
-    exec(compile(_freeing(printer.source), "<tl.jit>", "exec"), namespace)
-    step, inputs = namespace[printer.name], printer.program.inputs
+    step, inputs = _compiled(printer), printer.program.inputs
     template = [fixed.get(value) for value in inputs] + list(printer.objects.values())
     places = [i for i, value in enumerate(inputs) if value not in fixed]
 

@@ -1,0 +1,217 @@
+"""A `backend.loop` stays a loop on each target, and gives what its turns give one by one."""
+
+import os
+import random
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import scipy.special
+from common import close
+
+import tinygrad_lr as tl
+from tinygrad_lr import backend
+
+pytestmark = pytest.mark.filterwarnings("error::tinygrad_lr.compiler.EagerWarning")
+both = pytest.mark.parametrize("target", ["numpy", "numba"])
+EFFORT = int(os.environ.get("JIT_EFFORT", 1))
+
+
+def as_op(body, reverse=False):
+    """An op of two states, two inputs and two weights, with all of the loop's results in a row."""
+
+    @tl.op
+    def looping(h, c, x, y, weight, bias):
+        last, stacked = backend.loop(body, (h, c), (x, y), (weight, bias), reverse)
+        return np.concatenate([np.ravel(part) for part in (*last, *stacked)])
+
+    return looping
+
+
+def arguments(turns, batch, width, dtype=tl.float64):
+    h, c, y = (tl.randn(*more, batch, width, dtype=dtype) for more in [(), (), (turns,)])
+    x = tl.randn(batch, turns, width, dtype=dtype).transpose(0, 1)
+    return h, c, x, y, tl.randn(width, width, dtype=dtype) / (width + 1), tl.randn(width).to(dtype)
+
+
+def compare(function, target, *sizes):
+    fast = tl.jit(function, backend=target)
+    for _ in range(3):
+        given = arguments(*sizes)
+        close(fast(*given), function(*given), 1e-9, 1e-9)
+    assert fast.traces == 1
+    return fast
+
+
+def inner_loop(a, b, weight, bias):
+    def add_up(state, rows, shared):
+        total = np.tanh(state[0] + rows[0] * shared[0])
+        return (total,), (total,)
+
+    return backend.loop(add_up, (b[:, 0],), (a.T,), (bias[0],))[1][0].T
+
+
+def gates(a, b, weight, bias):
+    both = np.stack([a, b]) @ np.stack([weight, weight.T])
+    return np.tanh(both[0]) * both[1]
+
+
+# Each makes a (batch, width) array from two. In the first list, each row stands alone.
+BY_ROWS = [
+    lambda a, b, weight, bias: np.tanh(a @ weight.T + bias),
+    lambda a, b, weight, bias: np.tanh((weight @ a.T).T + b),
+    lambda a, b, weight, bias: a * np.tanh(b),
+    lambda a, b, weight, bias: np.where(a > 0, b, bias),
+    lambda a, b, weight, bias: a - np.mean(b, 1, keepdims=True),
+    lambda a, b, weight, bias: a / np.sqrt(1 + np.max(b * b, 1, keepdims=True)),
+    lambda a, b, weight, bias: np.concatenate([a[:, 1:], b[:, :1]], 1),
+    lambda a, b, weight, bias: a[:, ::-1],
+    lambda a, b, weight, bias: a,
+    lambda a, b, weight, bias: np.broadcast_to(np.sin(bias), a.shape),
+    lambda a, b, weight, bias: np.ones_like(a),
+    lambda a, b, weight, bias: np.pad(a, ((0, 0), (1, 0)))[:, :-1] + b / 2,
+    gates,
+]
+ACROSS_ROWS = [
+    lambda a, b, weight, bias: a - np.mean(b, 0),
+    lambda a, b, weight, bias: a[::-1] + b[0] / 2,
+    lambda a, b, weight, bias: np.tanh(a @ (b.T @ a) / a.size),
+    lambda a, b, weight, bias: np.reshape(a.T, a.shape),
+    lambda a, b, weight, bias: np.roll(a, 1, 0),
+    lambda a, b, weight, bias: np.cumsum(a, 1) / a.shape[1] + np.sort(b, 0) / 2,
+    lambda a, b, weight, bias: np.take(weight, np.argmax(a, 1), 0),
+    inner_loop,
+]
+
+
+def random_body(rng, moves):
+    picks = [(rng.choice(moves), rng.randint(1, 2), rng.randint(1, 4)) for _ in range(6)]
+    ends = [-1, *(rng.randrange(10) for _ in range(rng.randint(1, 4)))]
+    rng.shuffle(ends)
+
+    def body(state, rows, shared):
+        values = [*rows, *state]
+        for move, a, b in picks:
+            values.append(move(values[-a], values[-b], *shared))
+        results = tuple(values[i] for i in ends)
+        return results[:2], results[2:]
+
+    return body
+
+
+@both
+@pytest.mark.parametrize("seed", range(16 * EFFORT))
+def test_random_loops(seed, target):
+    rng = random.Random(seed)
+    body = random_body(rng, BY_ROWS + ACROSS_ROWS * (seed % 2))
+    sizes = rng.choice([(1, 3, 5), (2, 1, 1), (7, 5, 5), (3, 17, 33), (9, 37, 70), (12, 64, 64)])
+    compare(as_op(body, reverse=rng.random() < 0.5), target, *sizes)
+
+
+def recurrence(state, rows, shared):
+    hidden = np.tanh(state[0] @ (shared[0] * 2).T + rows[0])
+    return (hidden, state[0]), (hidden, np.exp(rows[1]))
+
+
+@both
+def test_the_program_does_not_grow_with_the_length(target):
+    short, long = (compare(as_op(recurrence), target, n, 2, 3).source for n in (5, 1000))
+    assert "in range(1000):" in long and len(short.splitlines()) == len(long.splitlines())
+    assert long.index("* 2") < long.index("for i in")
+
+
+@both
+def test_what_nothing_uses_is_not_computed(target):
+    @tl.op
+    def last(h, c, x, y, weight, bias):
+        return backend.loop(recurrence, (h, c), (x, np.sin(y)), (weight,))[0][0]
+
+    source = compare(last, target, 4, 2, 3).source
+    assert "tanh" in source and not any(word in source for word in ("exp", "sin", "stack"))
+
+
+@both
+@pytest.mark.parametrize("sizes", [(3, 0, 4), (3, 2, 0)])
+def test_empty_arrays(sizes, target):
+    compare(as_op(recurrence), target, *sizes)
+
+
+@both
+def test_results_may_overwrite_operands_and_a_body_may_use_what_it_was_not_given(target):
+    @tl.op
+    def advanced(h, x, weight):
+        def turn(state, rows, shared):
+            return (state[1], np.tanh(state[0] @ weight + rows[0])), ()
+
+        return backend.loop(turn, (h, weight[: h.shape[0]]), (x,))[0][0]
+
+    def step(h, c, x, y, weight, bias):
+        h = h.clone()
+        weight.mul_(0.5)
+        h.copy_(advanced(h, x, weight))
+        weight.copy_(weight.T * 2).copy_(weight.T.clone())
+        return h
+
+    compare(step, target, 5, 3, 3)
+
+
+@both
+def test_a_bad_index_on_a_late_turn_raises_and_writes_nothing(target):
+    @tl.op
+    def total(table, index):
+        def turn(state, rows, shared):
+            return (state[0] + np.take(shared[0], rows[0], 0),), ()
+
+        return backend.loop(turn, (table[:2],), (index,), (table,))[0][0]
+
+    fast = tl.jit(lambda table, index: table[:2].copy_(total(table, index)).sum(), backend=target)
+    for _ in range(2):
+        close(fast(tl.arange(3.0), tl.tensor([[0, 1], [2, 2]])), 6.0)
+    table = tl.arange(3.0)
+    with pytest.raises(IndexError):
+        fast(table, tl.tensor([[0, 1], [2, 3]]))
+    close(table, [0, 1, 2])
+
+
+@both
+@pytest.mark.cpu_only("SciPy takes no arrays of the GPU")
+def test_a_body_may_call_foreign_code(target):
+    def turn(state, rows, shared):
+        return (scipy.special.softmax(state[0] + rows[0]), state[1]), ()
+
+    compare(as_op(turn), target, 3, 2, 4)
+
+
+def test_a_body_whose_state_grows_runs_eagerly():
+    def turn(state, rows, shared):
+        return (np.concatenate([state[0], rows[0]]), state[1]), ()
+
+    with pytest.warns(tl.compiler.EagerWarning, match="changes its shape"):
+        compare(as_op(turn), "numpy", 3, 2, 4)
+
+
+UNROLLED = """
+import resource, sys
+import tinygrad_lr as tl
+cell, x = tl.nn.LSTMCell(1, 16), tl.randn(250, 8, 1)
+def step():
+    cell.zero_grad()
+    state = None
+    for row in x:
+        state = cell(row, state)
+    state[0].sum().backward()
+    return cell.weight_hh.grad
+for run in (step, tl.jit(step, backend="numpy")):
+    total = [run().abs().sum().item() for _ in range(2)][-1]
+    print(total, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+"""
+
+
+@pytest.mark.cpu_only("it measures the host's memory")
+def test_a_long_loop_in_python_takes_little_memory():
+    done = subprocess.run(
+        [sys.executable, "-c", UNROLLED], capture_output=True, text=True, check=True
+    )
+    (expected, eager), (total, jitted) = (map(float, x.split()) for x in done.stdout.splitlines())
+    assert total == pytest.approx(expected, rel=1e-4) and jitted < 2 * eager

@@ -106,7 +106,8 @@ def test_random_loops(seed, target):
     rng = random.Random(seed)
     body = random_body(rng, BY_ROWS + ACROSS_ROWS * (seed % 2))
     sizes = rng.choice([(1, 3, 5), (2, 1, 1), (7, 5, 5), (3, 17, 33), (9, 37, 70), (12, 64, 64)])
-    compare(as_op(body, reverse=rng.random() < 0.5), target, *sizes)
+    source = compare(as_op(body, reverse=rng.random() < 0.5), target, *sizes).source
+    assert "for i in" in source and "opaque" not in source
 
 
 def recurrence(state, rows, shared):
@@ -134,7 +135,7 @@ def test_what_nothing_uses_is_not_computed(target):
 @both
 @pytest.mark.parametrize("sizes", [(3, 0, 4), (3, 2, 0)])
 def test_empty_arrays(sizes, target):
-    compare(as_op(recurrence), target, *sizes)
+    assert "for i in" in compare(as_op(recurrence), target, *sizes).source
 
 
 @both
@@ -153,7 +154,7 @@ def test_results_may_overwrite_operands_and_a_body_may_use_what_it_was_not_given
         weight.copy_(weight.T * 2).copy_(weight.T.clone())
         return h
 
-    compare(step, target, 5, 3, 3)
+    assert "for i in" in compare(step, target, 5, 3, 3).source
 
 
 @both

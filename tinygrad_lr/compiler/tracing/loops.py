@@ -26,13 +26,13 @@ def looped(
     reverse: bool,
 ) -> tuple[Arrays, Arrays]:
     """`context.looped` while `trace` is running."""
-    recorded = any(getattr(x, "depth", 0) > 0 for x in (*state, *inputs, *shared))  # as by vmap
-    if recorded or not trace.active or not all(hasattr(x, "dtype") for x in state):
+    ours = trace.active and max(map(_depth, (*state, *inputs, *shared))) == 0
+    if not ours or not all(hasattr(x, "dtype") for x in state):
         return unrolled(body, state, inputs, shared, reverse)
     loop = Loop(trace, body, shared, Body(Program("turn"), inputs[0].shape[0], reverse))
     state, inputs = tuple(map(trace.lift, state)), tuple(map(trace.lift, inputs))
     loop.operands += map(trace.read, (*state, *inputs))
-    last, stacked = unrolled(loop.turn, *map(loop.plain, (state, inputs, shared)), reverse)
+    last, stacked = unrolled(loop.turn, *map(_plain, (state, inputs, shared)), reverse)
     results = loop.finish([*(x.copy() for x in last), *stacked])
     return results[: len(state)], results[len(state) :]
 
@@ -44,16 +44,13 @@ class Loop:
         self.trace, self.function, self.shared, self.body = trace, function, shared, body
         self.operands: list[Value] = []  # one for each input of the body's program
 
-    def plain(self, arrays: Arrays) -> Arrays:
-        return tuple(x.base if hasattr(x, "trace") else x for x in arrays)
-
     def turn(self, state: Arrays, rows: Arrays, shared: Arrays) -> tuple[Arrays, ...]:
         if not self.body.program.inputs:
-            return tuple(map(self.plain, self._trace_turn(state, rows)))
+            return tuple(map(_plain, self._trace_turn(state, rows)))
         with self.trace.coverage.paused():
             try:
                 self.trace.active = False
-                return tuple(map(self.plain, self.function(state, rows, shared)))
+                return tuple(map(_plain, self.function(state, rows, shared)))
             except Exception:
                 self.trace.give_up("it goes on after an array call has failed")
                 raise
@@ -97,3 +94,12 @@ class Loop:
         """Note the step, and give a tracer for each of its results."""
         loop = self.trace.note(np.zeros((), np.int64), backend.loop, (self.body, *self.operands))
         return tuple(self.trace.note(x, result, (loop.value, i)) for i, x in enumerate(arrays))
+
+
+def _plain(arrays: Arrays) -> Arrays:
+    return tuple(x.base if _depth(x) == 0 else x for x in arrays)
+
+
+def _depth(x: Any) -> float:
+    """0 for a tracer, more for a Tensor or a batched array, and less for a plain one."""
+    return x.depth if isinstance(x, backend.Wrapper) else -1

@@ -23,6 +23,12 @@ def test_the_account_and_the_page(tmp_path, capsys):
     assert page.read_text("utf-8").startswith("<!doctype html>")
 
 
+@pytest.mark.parametrize(("name", "start"), [("a.svg", "<svg"), ("a.dot", "digraph")])
+def test_the_suffix_chooses_the_format_and_options_may_come_first(tmp_path, name, start):
+    assert main(["explain", "w*x", "--html", str(tmp_path / name), "w=2", "--why", "w", "x=3"]) == 0
+    assert (tmp_path / name).read_text("utf-8").startswith(start)
+
+
 def test_a_formula_may_start_with_a_minus(capsys):
     assert main(["explain", "-log(p)", "p=.5"]) == 0
     assert capsys.readouterr().out.split()[-2:] == ["p", "-2"]

@@ -11,7 +11,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Declare the arguments of `tinygrad-lr explain`."""
     parser.add_argument("formula", help='such as "(w*x + b - y)**2"')
     parser.add_argument("values", nargs="*", metavar="NAME=VALUE", help="such as w=2 or x=[1,2,3]")
-    parser.add_argument("--html", metavar="FILE", help="also write the interactive page to FILE")
+    parser.add_argument("--html", metavar="FILE", help="also write FILE: .html, .svg or .dot")
     parser.add_argument("--why", metavar="NAME", help="also say why NAME has its gradient")
     parser._negative_number_matcher = re.compile(r"-[^-]")  # "-log(p)" is a formula, not an option
 
@@ -28,10 +28,11 @@ def run(args: argparse.Namespace) -> int:
         return 1
     if args.why and all(value.name != args.why for value in story.values):
         raise ValueError(f"--why {args.why}: the formula has no such variable")
+    if args.html:
+        story.save(args.html)
     print(story)
     if args.why:
         print(f"\n{story.why(args.why)}")
     if args.html:
-        files.write(args.html, story.html().encode())
-        print(f"\nWrote {args.html}: open it in a browser.")
+        print(f"\nWrote {args.html}.")
     return 0

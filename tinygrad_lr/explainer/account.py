@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import textwrap
+import unicodedata
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -42,6 +43,11 @@ def wrap(lines: list[str]) -> str:
 def listed(items: list[str], most: int) -> str:
     """The first few items, and a count of the rest."""
     return ", ".join(items[:most]) + (f" and {len(items) - most} more" if items[most:] else "")
+
+
+def columns(text: str) -> int:
+    """How wide a text is in a fixed-width font, where a Korean or Chinese letter takes two."""
+    return sum(2 if unicodedata.east_asian_width(letter) in "WF" else 1 for letter in text)
 
 
 def number(value: Any) -> str:
@@ -99,6 +105,7 @@ def text(story: Story) -> str:
     if story.steps[MOST_ROWS:]:
         lines.append(f"  ({len(story.steps) - MOST_ROWS} more steps are in story.steps)")
     leaves = [value for value in story.values if value.requires_grad and not value.op]
+    lines += _table([row for leaf in leaves[:MOST_ROWS] for row in _hook_rows(leaf)])
     rows = [[x.name, "None" if x.grad is None else describe(x.grad)] for x in leaves[:MOST_ROWS]]
     lines += ["", f"Gradients of {output.name}", *_table(rows)]
     if leaves[MOST_ROWS:]:
@@ -117,10 +124,17 @@ def _forward_row(value: Value) -> list[str]:
     return [value.name, made, shown + note]
 
 
+def _hook_rows(value: Value) -> list[list[str]]:
+    if value.before_hook is None:
+        return []
+    change = f"from {describe(value.before_hook)} to {describe(value.grad)}"
+    return [[""], [f"A hook changes grad[{value.name}] {change}"]]
+
+
 def _step_rows(step: Step) -> list[list[str]]:
     output = step.output
     title = f"{step.number}. {output.name} = {output.expression}, with grad = {describe(step.grad)}"
-    rows = [[""], [title]]
+    rows = [*_hook_rows(output), [""], [title]]
     if step.line:
         rows.append([f"   {step.line.place}: {step.line.text}"])
     for share in step.shares:
@@ -143,10 +157,10 @@ def _step_rows(step: Step) -> list[list[str]]:
 
 def _table(rows: list[list[str]]) -> list[str]:
     """Aligned columns. A row of one cell is a heading, and a very long cell overhangs."""
-    columns = zip(*(row for row in rows if len(row) > 1))
-    widths = [max([len(cell) for cell in cells if len(cell) <= 44], default=0) for cells in columns]
+    sizes = zip(*(map(columns, row) for row in rows if len(row) > 1))
+    widths = [max([size for size in column if size <= 44], default=0) for column in sizes]
     lines = []
     for row in rows:
-        cells = [cell.ljust(width) for cell, width in zip(row, [*widths, 0])]
+        cells = [cell + " " * (width - columns(cell)) for cell, width in zip(row, [*widths, 0])]
         lines.append(("  " + "  ".join(cell for cell in cells if cell)).rstrip())
     return lines

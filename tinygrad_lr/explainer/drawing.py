@@ -4,7 +4,7 @@ import html
 import itertools
 import math
 
-from .account import brief
+from .account import brief, columns
 from .layout import Layout
 from .records import Value
 
@@ -36,7 +36,8 @@ def captions(value: Value) -> list[str]:
     kind = "grad" if scalar else "grad rms"
     grad = "no grad" if value.grad is None else f"{kind} {brief(value.grad)}"
     made = value.expression if len(value.expression) <= 20 else value.op
-    return [f"{value.name} = {made}" if made else value.name, shown, grad]
+    name = value.name if len(value.name) <= 30 else f"…{value.name[-29:]}"
+    return [f"{name} = {made}" if made else name, shown, grad]
 
 
 def slope(parent: Value, value: Value) -> str:
@@ -53,8 +54,8 @@ def svg(everything: list[Value]) -> str:
     """A short graph runs from left to right, and a long one from top to bottom."""
     values = everything[-MOST_BOXES:]
     layout = Layout(values)
-    texts = {value: [printable(_short(text)) for text in captions(value)] for value in values}
-    box = max(len(text) for lines in texts.values() for text in lines) * LETTER + 20
+    texts = {value: list(map(printable, captions(value))) for value in values}
+    box = max(columns(text) for lines in texts.values() for text in lines) * LETTER + 20
     across = layout.height <= 6
     along, beside = (box + 72, BOX_HEIGHT + 26) if across else (BOX_HEIGHT + 52, box + 20)
     reach = (box if across else BOX_HEIGHT) / 2  # from the middle of a box to where edges meet it
@@ -102,10 +103,6 @@ def svg(everything: list[Value]) -> str:
         'orient="auto"><path d="M0 0L8 4L0 8z"/></marker>',
         *parts, *labels, "</svg>\n",
     ])  # fmt: skip
-
-
-def _short(text: str) -> str:
-    return text if len(text) <= 30 else text[:29] + "…"
 
 
 def _rect(kind: str, x: float, y: float, width: float, height: float) -> str:

@@ -83,8 +83,11 @@ def name_values(
             recorder.add_array(item, first_use.get(known, -1))
     modules = [(name, item) for name, item in found if isinstance(item, Module)]
     modules += [(type(module).__name__.lower(), module) for module in ran]
-    labels = _name_parameters(recorder, set(values), modules, {id(module) for module in ran})
-    if not ran:
+    running = {id(module) for module in ran}
+    labels = _name_parameters(recorder, set(values), modules, running)
+    if ran:
+        _add_lists(values, [module for _, module in modules], running)
+    else:
         _infer_scopes(recorder, values)
     for value in values:
         value.scope = tuple(labels[id(m)] for m in value.scope if labels.get(id(m)))
@@ -117,6 +120,24 @@ def _name_parameters(
             owners = [".".join(parts[:i]) for i in range(len(parts))]
             value.name, value.scope = prefix + key, tuple(paths[p] for p in owners if p in paths)
     return labels
+
+
+def _add_lists(values: list[Value], models: list[Module], ran: set[int]) -> None:
+    """Put ops in the scope of a holder that never runs itself, such as a ModuleList.
+
+    An op that runs between two of its members, such as an activation, joins it as well.
+    """
+    idle = {id(m): m for model in models for m in model.modules() if id(m) not in ran}
+    lists = {id(member): holder for holder in idle.values() for member in holder.children()}
+    ops, anchors = [value for value in values if value.op], []
+    for value in ops:
+        scope = [m for module in value.scope for m in (lists.get(id(module)), module)]
+        value.scope = tuple(m for m in scope if m is not None)
+        depth = max((i + 1 for i, m in enumerate(value.scope) if id(m) in idle), default=0)
+        anchors.append(value.scope[:depth])
+    for value, before, after in zip(ops, _carried(anchors), _carried(anchors[::-1])[::-1]):
+        if before and before == after and shared(value.scope, before) == before[:-1]:
+            value.scope = before + value.scope[len(before) - 1 :]
 
 
 def _infer_scopes(recorder: Recorder, values: list[Value]) -> None:

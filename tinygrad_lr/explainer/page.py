@@ -1,7 +1,8 @@
-"""The story as one HTML file. This gathers the data, and page.js shows it."""
+"""The story as one HTML file. This gathers the data, and the scripts in web/ show it."""
 
 from __future__ import annotations
 
+import html
 import json
 import math
 import re
@@ -11,31 +12,39 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from .account import NOT_KEPT, brief, number, rms
-from .diagnosis import diagnose
 from .drawing import MOST_BOXES, slope
 from .layout import Layout
 from .records import Share, Step, Value
+from .why import alarm, broadcast, diagnose
 
 if TYPE_CHECKING:
     from .story import Story
 
 DETAILED = 300  # a graph with more values gets smaller grids and heat maps
-MOST_ANSWERS = 60  # leaves that come with their `why`
 MOST_SHARES = 64  # of one step
 MOST_LAYERS = 400
 BINS = 24
 
 
-def html(story: Story) -> str:
-    """The page, with its style, script and data inside it."""
-    files = resources.files(__package__)
-    parts = {
-        name: (files / name).read_text("utf-8") for name in ("page.html", "page.css", "page.js")
-    }
-    data = json.dumps(Gatherer(story).data(), separators=(",", ":"))
-    # With no "<" in the data, nothing in a name or a source line can end its script element.
-    parts["data"] = data.replace("<", "\\u003c")
-    return re.sub(r"\{\{([\w.]+)\}\}", lambda slot: parts[slot[1]], parts["page.html"])
+def render(template: str, data: dict[str, Any]) -> str:
+    """A page of web/, with its styles, scripts and data inside it."""
+    folder = resources.files(__package__) / "web"
+
+    def part(slot: re.Match[str]) -> str:
+        if slot[1] != "data":
+            return (folder / slot[1]).read_text("utf-8").strip()
+        # With no "<" in the data, nothing in a name or a source line can end its script element.
+        return json.dumps(data, separators=(",", ":")).replace("<", "\\u003c")
+
+    return re.sub(r"\{\{([\w.]+)\}\}", part, (folder / template).read_text("utf-8"))
+
+
+def inline(page: str, title: str) -> str:
+    """A page as the output of a notebook's cell."""
+    return (
+        f'<iframe sandbox="allow-scripts" title="{title}" srcdoc="{html.escape(page)}" '
+        'style="width:100%;height:680px;border:0"></iframe>'
+    )
 
 
 class Gatherer:
@@ -51,12 +60,7 @@ class Gatherer:
     def data(self) -> dict[str, Any]:
         """All that the page needs."""
         story, layout = self.story, Layout(list(self.ids))
-        leaves = [x for x in self.ids if x.requires_grad and not x.op]
-        asked = leaves[:MOST_ANSWERS]
-        if story.output.grad is None:
-            asked.append(story.output)
-        answers = {x: diagnose(story, x, x.name) for x in asked}
-        values = [self.value(value, layout) | {"why": answers.get(value)} for value in self.ids]
+        values = [self.value(value, layout) for value in self.ids]
         steps = [self.step(step) for step in story.steps if step.output in self.ids]
         notes = [NOT_KEPT] if any(value.array is None for value in self.ids) else []
         if story.values[MOST_BOXES:]:
@@ -64,11 +68,13 @@ class Gatherer:
                 f"This is a summary: it draws the last {MOST_BOXES:,} of {len(story.values):,} "
                 "values. The plot of gradient sizes covers them all, and so does story.steps."
             )
+        found = alarm(story)
         return {
             "values": values,
             "steps": steps,
             "hasForward": story.has_forward,
             "notes": notes,
+            "alarm": found and found._asdict() | {"value": self.ids.get(found.value)},
             "layers": self.layers(),
             "arrays": [picture(x, self.side) for _, x in self.arrays.values()],
             "texts": list(self.texts),
@@ -87,8 +93,12 @@ class Gatherer:
     def value(self, value: Value, layout: Layout) -> dict[str, Any]:
         """One box of the graph."""
         parents = layout.parents[value]
+        is_leaf = value.requires_grad and not value.op
+        asked = is_leaf or (value is self.story.output and value.grad is None)
+        answer = diagnose(self.story, value, value.name) if asked else []
         return {
             "name": value.name,
+            "named": value.named,
             "op": value.op,
             "expression": value.expression,
             "shape": value.shape,
@@ -101,14 +111,18 @@ class Gatherer:
             "slopes": [slope(x, value) for x in parents],
             "array": self.array(value.array),
             "grad": self.array(value.grad),
+            "beforeHook": self.array(value.before_hook),
+            "why": list(map(self.text, answer)),
             "row": layout.trunks[value][0].row,
             "trunk": [round(spot.x, 2) for spot in layout.trunks[value]],
         }
 
     def step(self, step: Step) -> dict[str, Any]:
         """One step of the backward pass."""
+        drawn = [share for share in step.shares if share.input in self.ids]
         return {
             "value": self.ids[step.output],
+            "totals": [(self.ids[share.input], self.array(share.total)) for share in drawn],
             "shares": [self.share(share) for share in step.shares[:MOST_SHARES]],
             "more": len(step.shares[MOST_SHARES:]),
         }
@@ -118,13 +132,15 @@ class Gatherer:
         labels = share.labels
         arrays = {name: x for name, x in share.saved.items() if isinstance(x, np.ndarray)}
         return {
-            "to": self.ids.get(share.input),
             "name": share.input.name,
             "formula": share.named,
             "worked": share.worked,
             "source": self.text(share.source),
             "saved": [[labels.get(name, name), self.array(x)] for name, x in arrays.items()],
             "axes": share.summed_axes,
+            "broadcast": broadcast(share),
+            "reused": len(share.input.uses) > 1,
+            "alone": len(share.input.uses) == 1 and share.input.before_hook is None,
             "arrays": list(map(self.array, (share.raw, share.grad, share.before, share.total))),
         }
 
@@ -152,7 +168,11 @@ def picture(array: Any, side: int) -> dict[str, Any]:
         return facts | {"cells": " ".join(map(number, array.ravel().tolist()))}
     table = array.reshape(-1, array.shape[-1]).astype(np.float64)
     finite = table[np.isfinite(table)]
-    low, high = (finite.min(), finite.max()) if finite.size else (0.0, 0.0)
+    if not finite.size:
+        return facts | {"everywhere": " or ".join(map(number, np.unique(table)))}
+    low, high = finite.min(), finite.max()
+    if low == high and finite.size == table.size:
+        return facts | {"everywhere": number(low)}
     top = max(-low, high) or 1.0  # dividing by it first keeps high - low from overflowing
     bins = (finite / top - low / top) * (BINS / (high / top - low / top or 1))
     counts = np.bincount(bins.astype(int).clip(max=BINS - 1), minlength=BINS)
@@ -164,7 +184,6 @@ def picture(array: Any, side: int) -> dict[str, Any]:
     letters = np.where(np.isfinite(sample), levels + ord("m"), ord("!"))
     return facts | {
         "stats": [f"{x:.2g}" for x in (low, high, rms(finite))],
-        "constant": number(low) if low == high and finite.size == table.size else None,
         "zeros": int(finite.size - np.count_nonzero(finite)),
         "bad": table.size - finite.size,
         "bins": _letters(np.ceil(counts * 25 / max(counts.max(), 1)) + ord("a")),

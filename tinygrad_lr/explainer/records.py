@@ -7,6 +7,8 @@ import os
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from ..backend import Shape
 from ..core.op import Op, Rule
 from . import rules
@@ -50,6 +52,14 @@ class Value:
     def parents(self) -> list[Value]:
         """The tensors that it was computed from."""
         return [x for x in self.inputs.values() if isinstance(x, Value)]
+
+    @property
+    def before_hook(self) -> Any:
+        """The gradient that arrived, if a hook then changed it."""
+        if self.grad is None:
+            return None
+        arrived = self.uses[-1].total if self.uses else np.ones_like(self.grad)
+        return None if np.array_equal(arrived, self.grad, equal_nan=True) else arrived
 
     @property
     def expression(self) -> str:

@@ -1,6 +1,5 @@
 """`explain`, and the story that it returns."""
 
-import html
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -8,11 +7,12 @@ from typing import Any
 
 from ..core.mode import enable_grad
 from ..core.tensor import Tensor
+from ..utils.files import replacing
 from . import account, drawing, page
-from .diagnosis import diagnose
 from .names import name_values, variables
 from .recorder import SECOND_FORM, BackwardWatcher, ForwardWatcher, Recorder, is_users
 from .records import Step, Value
+from .why import diagnose
 
 
 def explain(subject: Tensor | Callable[..., Tensor], /, *args: Any, **kwargs: Any) -> "Story":
@@ -116,7 +116,7 @@ class Story:
 
     def html(self) -> str:
         """The interactive page, as one file that needs nothing else."""
-        return page.html(self)
+        return page.render("story.html", page.Gatherer(self).data())
 
     def svg(self) -> str:
         """A still picture of the graph, with values and gradients."""
@@ -134,7 +134,8 @@ class Story:
             raise ValueError(
                 f"cannot tell what to write to '{path}': end it in .html, .svg or .dot"
             )
-        Path(path).write_text(write(), encoding="utf-8")
+        with replacing(path) as draft:
+            draft.write_text(write(), encoding="utf-8")
 
     def __str__(self) -> str:
         return account.text(self)
@@ -143,7 +144,4 @@ class Story:
         return f"<Story of {self.output.name} in {len(self.steps)} steps: print it to read it>"
 
     def _repr_html_(self) -> str:
-        return (
-            f'<iframe sandbox="allow-scripts" title="The backward pass" srcdoc="'
-            f'{html.escape(self.html())}" style="width:100%;height:680px;border:0"></iframe>'
-        )
+        return page.inline(self.html(), "The backward pass")

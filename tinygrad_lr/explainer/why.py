@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import collections
+import itertools
 import math
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -63,7 +64,46 @@ def diagnose(story: Story, value: Value, name: str) -> list[str]:
     return lines
 
 
+class Alarm(NamedTuple):
+    """A NaN or an infinity in the result or in a gradient, and the value where it began."""
+
+    summary: str
+    value: Value
+    backward: bool  # whether it began in the rule of that value's op
+    cause: list[str]
+
+
+def alarm(story: Story) -> Alarm | None:
+    """What a reader should be told before anything else, if anything."""
+    output = story.output
+    if kind := flaw(output.array):
+        start = _sources(output)[-1]
+        summary = f"`{output.name}` is {kind}. It begins in {_at(start)}."
+        return Alarm(summary, start, False, _origin(output))
+    leaf = next((x for x in story.values if not x.op and flaw(x.grad)), None)
+    if leaf is None:
+        return None
+    share = _first_spoiled(leaf)
+    start = share.step.output if share else leaf
+    summary = f"The gradient of `{leaf.name}` holds {flaw(leaf.grad)}. It begins at {_at(start)}."
+    return Alarm(summary, start, True, _spoiled_gradient(leaf))
+
+
+def broadcast(share: Share) -> str:
+    """Why a share is a sum, or "" if it is none."""
+    if not share.summed_axes:
+        return ""
+    count = share.raw.size // max(share.grad.size, 1)
+    axes = " and ".join(map(str, share.summed_axes))
+    rows = share.raw.ndim == 2 and share.summed_axes == (0,)
+    places = "rows" if rows else f"places along axis {axes}"
+    verb = "added to" if share.formula == "grad" else "used in"
+    return f"it was {verb} each of the {count} {places}, so their gradients are summed"
+
+
 def _at(value: Value) -> str:
+    if not value.op:
+        return f"`{value.name}`"
     made = f"`{value.name} = {value.expression}`" if value.name else value.op
     return f"{made} at {value.line.place}" if value.line else made
 
@@ -85,14 +125,16 @@ def _uses(value: Value) -> list[str]:
         return ["The backward pass starts here."]
     count = len(value.uses)
     lines = ["It was used once:" if count == 1 else f"It was used {count} times, and these add up:"]
+    if count == 1 and value.uses[0].summed_axes:
+        lines = [f"It was broadcast: {broadcast(value.uses[0])}."]
     for share in value.uses[:MOST_USES]:
         summed = f", summed over broadcast axes {share.summed_axes}" if share.summed_axes else ""
         use = f"{_at(share.step.output)} sends back {_rule(share)}{summed}"
         lines.append(f"  {use}: {describe(share.grad)}")
     if count > MOST_USES:
         lines.append(f"  and {count - MOST_USES} more")
-    if not np.array_equal(value.uses[-1].total, value.grad, equal_nan=True):
-        lines.append(f"A hook then changed it from {describe(value.uses[-1].total)}.")
+    if value.before_hook is not None:
+        lines.append(f"A hook then changed it from {describe(value.before_hook)}.")
     return lines
 
 
@@ -219,17 +261,21 @@ def _severity(*arrays: Any) -> int:
     return [None, "infinity", "NaN"].index(flaw(*arrays))
 
 
-def _spoiled_gradient(value: Value) -> list[str]:
-    """Follow a NaN or an infinity up the backward pass, to the rule that was given none."""
-    culprit = None
+def _first_spoiled(value: Value) -> Share | None:
+    """Follow a NaN or an infinity up the backward pass, to the step that was given none."""
     for share in _path(value, _severity):
-        if not flaw(share.grad):
-            return [f"It appears as the gradient of {share.input.name} is added up. {OVERFLOW}"]
-        culprit = share
-        if not flaw(share.step.grad):
-            break
+        if not (flaw(share.grad) and flaw(share.step.grad)):
+            return share
+    return None
+
+
+def _spoiled_gradient(value: Value) -> list[str]:
+    """Where a gradient became NaN or infinite, and what to do about it."""
+    culprit = _first_spoiled(value)
     if culprit is None:
         return []
+    if not flaw(culprit.grad):
+        return [f"It appears as the gradient of {culprit.input.name} is added up. {OVERFLOW}"]
     step = culprit.step
     found = (
         f"In the backward pass, {flaw(culprit.grad)} first appears in step {step.number}, "
@@ -245,15 +291,22 @@ def _spoiled_gradient(value: Value) -> list[str]:
     return _blame(found, step.output, *advice)
 
 
-def _origin(value: Value) -> list[str]:
+def _sources(value: Value) -> list[Value]:
     """Follow a NaN or an infinity up the forward pass, to the op that was given none."""
-    later: list[str] = []
-    while spoiled := [x for x in value.parents if flaw(x.array)]:
-        worst = max(spoiled, key=lambda x: _severity(x.array))
-        if flaw(value.array) == "NaN" and flaw(worst.array) == "infinity":
-            fix = FIXES.get(value.op, "")
-            later = _blame(f"{_at(value)} then turns that infinity into NaN.", value, fix)
-        value = worst
+    chain = [value]
+    while spoiled := [x for x in chain[-1].parents if flaw(x.array)]:
+        chain.append(max(spoiled, key=lambda x: _severity(x.array)))
+    return chain
+
+
+def _origin(value: Value) -> list[str]:
+    """Where a value became NaN or infinite, and what to do about it."""
+    chain, later = _sources(value), []
+    for made, given in itertools.pairwise(chain):
+        if flaw(made.array) == "NaN" and flaw(given.array) == "infinity":
+            fix = FIXES.get(made.op, "")
+            later = _blame(f"{_at(made)} then turns that infinity into NaN.", made, fix)
+    value = chain[-1]
     kind = flaw(value.array)
     if not value.op:
         return [f"{value.name} held {kind} from the start. {BAD_INPUT}", *later]

@@ -141,16 +141,15 @@ def test_the_address_is_a_link_to_the_step(browse):
 
 
 def test_the_rows_of_a_bias_stand_above_their_sum(browse):
-    story = classifier()
-    tab = browse(
-        story.html(),
-    )
+    x, b = tl.randn(4, 8), T([0.0] * 8)
+    story = tl.explain(lambda: (x + b).tanh().sum() * 1e-11)
+    tab = browse(story.html())
     tab.keyboard.press("b"), tab.click(".box.op >> nth=0")
     assert "added to each of the 4 rows, so their gradients are summed" in tab.inner_text("#detail")
     columns = tab.evaluate("""all(".column:has(.sum)").map((column) =>
         [...column.querySelectorAll("span")].map((cell) => +cell.textContent))""")
     assert [len(column) for column in columns] == [5] * 8
-    expected = story["model.0.bias"].grad.tolist()
+    expected = story["b"].grad.tolist()
     assert [column[4] for column in columns] == pytest.approx(expected, rel=1e-3)
     assert [sum(column[:4]) for column in columns] == pytest.approx(expected, abs=1e-13)
 
@@ -239,7 +238,7 @@ def test_matrices_hooks_and_many_inputs(browse):
     frames = tab.evaluate("inEveryFrame(() => [text('#detail')[0], text('.cells')])")
     assert not any("more than once" in text for text, _ in frames) and tab.is_hidden("#alarm")
     [(text, matrices)] = [frame for frame in frames if frame[0].startswith("Backward · hook")]
-    before, after = ("".join(f"{j}{cell * 3}" for j in range(4)) for cell in ("1", "10"))
+    before, after = ("".join(f"col {j}{cell * 3}" for j in range(4)) for cell in ("1", "10"))
     assert matrices == [before, before, after, after] and "[1]" in text
     assert "A hook changes grad[h] from shape (2, 3, 4), all 1 to" in str(story)
 

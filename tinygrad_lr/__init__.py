@@ -15,13 +15,14 @@ from types import SimpleNamespace as _Names
 
 import numpy
 
-from . import autograd, cuda, func, linalg, nn, ops, optim, utils
+from . import autograd, cuda, func, linalg, nn, ops, optim, pytorch, utils
 from .backend import Device as device
 from .backend import Generator, default_generator, get_default_device, set_default_device
 from .core.mode import enable_grad, is_grad_enabled, no_grad, set_grad_enabled
 from .core.op import op
 from .core.tensor import Tensor
 from .func import vmap
+from .pytorch import as_torch
 
 # isort: off
 # fmt: off
@@ -114,7 +115,13 @@ else:
             return importlib.import_module(f".{name}", __name__)
         if name in _NAMES:
             return getattr(importlib.import_module(f".{_NAMES[name]}", __name__), name)
-        raise AttributeError(f"tinygrad_lr has no {name!r}: it offers a subset of PyTorch")
+        raise AttributeError(name)
+
+
+pytorch.answer_for(
+    importlib.import_module(__name__), autograd, cuda, func, linalg, nn, nn.functional, nn.init,
+    nn.utils, optim, optim.lr_scheduler, utils, utils.data,
+)  # fmt: skip
 
 
 if "PMI_SIZE" in os.environ:  # under mpiexec, an exception must end every rank from the start

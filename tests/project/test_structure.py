@@ -20,7 +20,7 @@ FLOORS = [
     "backend",
     "core",
     "ops",
-    "autograd cuda datasets func linalg nn optim utils",
+    "autograd cuda datasets func linalg nn optim pytorch utils",
     "compiler distributed explainer testing",
     "__init__",  # `import tinygrad_lr as tl`, which gathers all of the above
     "tables",

@@ -8,12 +8,13 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from .. import __version__
-from . import explain, predict, train
+from . import explain, predict, run, train
 
 COMMANDS = {
     "train": (train, "train a network on a table and score it on held-out rows"),
     "predict": (predict, "apply a saved model to a table"),
     "explain": (explain, "show a backward pass, step by step"),
+    "run": (run, "run a PyTorch script on tinygrad_lr, unchanged"),
 }
 
 
@@ -36,7 +37,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         args.values += rest
     elif rest:
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
-    if isinstance(sys.stdout, io.TextIOWrapper):  # a terminal may lack the letters of a table
+    if args.command != "run" and isinstance(sys.stdout, io.TextIOWrapper):
+        # A terminal may lack the letters of a table.
         encoding = None if sys.stdout.isatty() else "utf-8"
         sys.stdout.reconfigure(encoding=encoding, errors="backslashreplace")
     try:

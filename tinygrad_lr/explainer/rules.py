@@ -22,7 +22,7 @@ HELPERS = {
     "cast": "{0}",
     "_count": "count({0}, {1})",
     "_power": "({0}) ** ({1})",
-    "_product": "({0}) @ ({1})",
+    "matmul": "({0}) @ ({1})",
     "_mean": "mean({0}, {1})",
     "_matmul.forward": "({0}) @ ({1})",
     "_softmax.forward": "softmax({0}, {1})",

@@ -41,7 +41,7 @@ class _Conv(Weighted):
 
     def forward(self, input: Tensor) -> Tensor:
         settings = (self.stride, self.padding, self.dilation, self.groups)
-        return convolve(self._axes, input, self.weight, self.bias, *settings)
+        return convolve(input, self._axes, self.weight, self.bias, *settings)
 
 
 class Conv1d(_Conv):

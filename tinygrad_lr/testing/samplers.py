@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..backend import CPU, CUDA, Shape, cuda_is_available, select, windows
+from ..backend.sliding import sliding_sum
 from ..core.tensor import Tensor
 from ..ops.creation import eye
 from .sampling import Draw
@@ -176,6 +177,12 @@ def _convolution(d: Draw) -> Args:
     return d.floats(x), d.floats(weight), bias, (stride, padding, dilation), groups
 
 
+def _transposed_convolution(d: Draw) -> Args:
+    x, weight, _, window, groups = _convolution(d)
+    out = sliding_sum("o c k, n c p+k -> n o p", weight._array, x._array, window, groups)
+    return d.floats(out.shape), weight, x.shape, window, groups
+
+
 def _pool(d: Draw) -> Args:
     lengths, size, stride, dilation = _geometry(d, 2)
     padding = tuple((d.integer(0, k // 2), d.integer(0, k // 2)) for k in size)
@@ -223,6 +230,7 @@ SAMPLERS: dict[str, Callable[[Draw], Args]] = {
     "solve": lambda d: _invertible(d, "(...,n,n),(...,n,m)"),
     "stack": _stack,
     "transfer": _transfer,
+    "transposed_convolution": _transposed_convolution,
     "where": _where,
     "windows": _windows,
 }

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from ...backend import Array, arange, cast, check_range, keep, total
-from ...backend.summation import BLOCK
+from ...backend import Array, cast, check_range, keep
+from ...backend.shortcuts import matches, matmul
 from ...core.op import apply, op
 from ...core.tensor import Tensor, wrap
 from ...ops.indexing import _index
@@ -12,14 +12,8 @@ from ...ops.piecewise import where
 from ...ops.random import rand
 
 
-def _product(a: Array, b: Array) -> Array:
-    """a @ b. On small arrays `dot` costs half as much, but it loses a NaN times a lone 0."""
-    if type(a) is type(b) is np.ndarray and 1 < a.size < 10_000 and 1 < b.size < 10_000:
-        return a.dot(b)
-    return a @ b
-
-
 @op(
+    integers=True,
     shapes="(...,k),(m,k),(m)",
     expects="expected (..., in), (out, in) and (out,): check in_features",
 )
@@ -27,30 +21,25 @@ def linear(input: Array, weight: Array, bias: Array = None) -> Array:
     """input @ weight.T + bias"""
     if weight.ndim != 2 or getattr(bias, "ndim", 0) > 1:
         raise ValueError("the weight must be a matrix, and the bias a vector")
-    if input.ndim > 2:  # one large product is quicker than many small ones
-        out = linear.forward(as_rows(input), weight, bias)
-        return out.reshape((*input.shape[:-1], weight.shape[0]))
-    out = _product(input, weight.T)
+    if weight.dtype.kind == "b":
+        raise TypeError("it takes numbers, not booleans: convert with .float()")
+    out = matmul(input, weight.T)
     return out if bias is None else out + bias
 
 
 @linear.derivative("input")
-def _(grad: Array, weight: Array) -> Array:
-    if grad.ndim <= 2:
-        return _product(grad, weight)
-    return (as_rows(grad) @ weight).reshape((*grad.shape[:-1], weight.shape[1]))
+def linear_grad_input(grad: Array, weight: Array) -> Array:
+    return matmul(grad, weight)
 
 
 @linear.derivative("weight")
-def _(grad: Array, input: Array) -> Array:
-    return _product(grad.T, input) if grad.ndim == 2 else as_rows(grad).T @ as_rows(input)
+def linear_grad_weight(grad: Array, input: Array) -> Array:
+    return matmul(as_rows(grad).T, as_rows(input))
 
 
 @linear.derivative("bias")
-def _(grad: Array) -> Array:
-    if grad.ndim == 2 and grad.shape[0] <= BLOCK and grad.dtype.itemsize > 2:
-        return np.add.reduce(grad, 0)  # so few rows need none of total's care
-    return total(as_rows(grad), (0,), False)
+def linear_grad_bias(grad: Array) -> Array:
+    return grad
 
 
 def integers(what: str, x: Tensor) -> Array:
@@ -86,18 +75,13 @@ def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
     return wrap(matches(check_range(labels, 0, classes, "label"), classes)).long()
 
 
-def matches(labels: Array, classes: int) -> Array:
-    """One-hot rows of booleans."""
-    return labels[..., None] == arange(classes, labels)
-
-
 @op
 def _dropout(input: Array, kept: Array, scale: float) -> Array:
     return keep(input, kept) * scale
 
 
 @_dropout.derivative("input")
-def _(grad: Array, kept: Array, scale: float) -> Array:
+def dropout_grad(grad: Array, kept: Array, scale: float) -> Array:
     return keep(grad, kept) * scale
 
 

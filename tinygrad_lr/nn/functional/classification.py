@@ -5,11 +5,13 @@ import math
 import numpy as np
 
 from ...backend import Array, Shape, arange, cast, check_range, keep, same_device, take, total
+from ...backend.shortcuts import matches, surely_within
 from ...core.op import apply, op
 from ...core.tensor import Tensor, wrap
 from ...ops.reductions import _log_softmax
 from .activations import logsigmoid
-from .basic import integers, matches, probability
+from .basic import integers, probability
+from .precision import sums_in_float32
 from .regression import check_shapes, check_tensors, known, reduced
 
 
@@ -35,15 +37,8 @@ def _(grad: Array, input: Array) -> Array:
     return grad * (no - yes)
 
 
-def _within(x: Array, low: int, high: int) -> bool:
-    """Whether a look at `x` shows it all in this range. Only the CPU's arrays are looked at."""
-    if type(x) is not np.ndarray or not x.size:
-        return False
-    return low <= x.item(x.argmin()) and x.item(x.argmax()) <= high  # quicker than min and max
-
-
 def _check_probabilities(x: Tensor, what: str) -> None:
-    if _within(x._array, 0, 1):
+    if surely_within(x._array, 0, 1):
         return
     values = x._array if x.is_floating_point() else x.float()._array
     strays = np.clip(keep(values, (values < 0) | (values > 1)), -9999, 9999)
@@ -51,6 +46,7 @@ def _check_probabilities(x: Tensor, what: str) -> None:
     check_range(cast(rounded_out, np.dtype(np.int64)), 0, 2, what)
 
 
+@sums_in_float32
 def binary_cross_entropy(
     input: Tensor, target: Tensor, weight: Tensor | None = None, *, reduction: str = "mean"
 ) -> Tensor:
@@ -61,6 +57,7 @@ def binary_cross_entropy(
     return reduced(_weighted(_binary_cross_entropy(input, target), weight), reduction)
 
 
+@sums_in_float32
 def binary_cross_entropy_with_logits(
     input: Tensor,
     target: Tensor,
@@ -123,8 +120,8 @@ def _is_usual(scores: Array, labels: Array, ignore_index: int) -> bool:
         and scores.shape[:1] == labels.shape
         and (scores.dtype.char in "fd" and labels.dtype == np.int64)
         and not 0 <= ignore_index < scores.shape[1]
-        and _within(labels, 0, scores.shape[1] - 1)
-        and _within(scores, -35, 35)
+        and surely_within(labels, 0, scores.shape[1] - 1)
+        and surely_within(scores, -35, 35)
     )
 
 
@@ -188,6 +185,7 @@ def _against_labels(
     return (1 - smoothing) * loss + smoothing / classes * spread
 
 
+@sums_in_float32
 def nll_loss(
     input: Tensor,
     target: Tensor,
@@ -201,6 +199,7 @@ def nll_loss(
     return _against_labels(_classes_last(input, weight), target, weight, ignore_index, reduction)
 
 
+@sums_in_float32
 def cross_entropy(
     input: Tensor,
     target: Tensor,

@@ -1,24 +1,22 @@
-"""Convolution as one matrix product: filters @ a column for each window of the input.
+"""Convolution: each filter slides over the input, and gives a weighted sum of every window.
 
-The work is done with the batch as the last axis in memory, so that copying windows moves long
-runs of numbers. Results are transposed views with the usual shape. Elementwise ops keep that
-order, so the next convolution or pooling gets it for free.
+In the equations, n is the example, o the filter, c the channel, p the position of the window and
+k the offset in it.
 """
 
-import math
 import operator
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from ...backend import Array, Shape, assign, full, overlap, total, windows
+from ...backend import Array, Shape
+from ...backend.sliding import Window, sliding_sum
 from ...core.op import apply, op
 from ...core.tensor import Tensor
+from .precision import sums_in_float32
 
 Sizes = int | Sequence[int]
-Padding = tuple[tuple[int, int], ...]  # (before, after) for each axis that the window slides on
-Window = tuple[Shape, Padding, Shape]  # how it moves: stride, padding and dilation
 
 
 def per_axis(name: str, sizes: Any, axes: int, least: int = 1) -> Shape:
@@ -29,82 +27,69 @@ def per_axis(name: str, sizes: Any, axes: int, least: int = 1) -> Shape:
     return given * (axes // len(given))
 
 
-def batch_last(x: Array) -> Array:
-    """(batch, channels, ...) as (channels, ..., batch)."""
-    return np.transpose(x, (*range(1, x.ndim), 0))
-
-
-def batch_first(x: Array) -> Array:
-    """The reverse of `batch_last`."""
-    return np.transpose(x, (x.ndim - 1, *range(x.ndim - 1)))
-
-
-def packed(x: Array) -> Array:
-    """`x` with its elements in order in memory. It is copied only if they are not."""
-    return x.reshape((math.prod(x.shape),)).reshape(x.shape)
-
-
-def _frame(shape: Shape, padding: Padding) -> tuple[Shape, tuple[slice, ...]]:
-    """The padded lengths of an input of `shape`, and where it lies in them, after the channels."""
-    sides = list(zip(shape[2:], padding))
-    inside = [slice(before, before + n) for n, (before, _) in sides]
-    return tuple(n + sum(pair) for n, pair in sides), (slice(None), *inside)
-
-
-def unfold(x: Array, size: Shape, window: Window, fill: float = 0) -> Array:
-    """Every window of the padded input, as (channels, *size, *positions, batch)."""
-    (stride, padding, dilation), padded = window, batch_last(x)
-    if any(map(any, padding)):
-        lengths, inside = _frame(x.shape, padding)
-        padded = assign(full(x, (x.shape[1], *lengths, x.shape[0]), fill, x.dtype), padded, inside)
-    return packed(windows(packed(padded), 1, size, stride, dilation))
-
-
-def fold(parts: Array, shape: Shape, window: Window) -> Array:
-    """The gradient of `unfold`: add each window back in its place in an input of `shape`."""
-    stride, padding, dilation = window
-    lengths, inside = _frame(shape, padding)
-    return batch_first(overlap(parts, 1, lengths, stride, dilation)[inside])
-
-
-def _matrices(x: Array, groups: int, row_axes: int = 1) -> Array:
-    """One matrix for each group of channels, with the first `row_axes` axes as its rows."""
-    rows, columns = math.prod(x.shape[:row_axes]), math.prod(x.shape[row_axes:])
-    return x.reshape((groups, rows // groups, columns))
-
-
-@op
+@op(integers=True)
 def _convolution(input: Array, weight: Array, bias: Array, window: Window, groups: int) -> Array:
-    parts, axes = unfold(input, weight.shape[2:], window), weight.ndim - 1
-    out = _matrices(weight, groups) @ _matrices(parts, groups, axes)
-    out = out if bias is None else out + _matrices(bias, groups)
-    return batch_first(out.reshape((weight.shape[0], *parts.shape[axes:])))
+    out = sliding_sum("o c k, n c p+k -> n o p", weight, input, window, groups)
+    return out if bias is None else out + per_channel(bias, out.ndim)
 
 
 @_convolution.derivative("input")
-def _spread(grad: Array, input_shape: Shape, weight: Array, window: Window, groups: int) -> Array:
-    grad = batch_last(grad)
-    filters, rows = _matrices(weight, groups).mT, _matrices(grad, groups)
-    parts = filters * rows if rows.shape[1] == 1 else filters @ rows  # * is the quicker
-    parts = parts.reshape((input_shape[1], *weight.shape[2:], *grad.shape[1:]))
-    return fold(parts, input_shape, window)
+def convolution_grad_input(
+    grad: Array, input_shape: Shape, weight: Array, window: Window, groups: int
+) -> Array:
+    """Each input gets weight * grad from every window that held it."""
+    return sliding_sum("o c k, n o p -> n c p+k", weight, grad, window, groups, input_shape)
 
 
 @_convolution.derivative("weight")
-def _(grad: Array, input: Array, weight_shape: Shape, window: Window, groups: int) -> Array:
-    # The columns are many times larger than the input, so they are made again and not saved.
-    columns = _matrices(unfold(input, weight_shape[2:], window), groups, input.ndim - 1)
-    return (columns @ _matrices(batch_last(grad), groups).mT).mT.reshape(weight_shape)
+def convolution_grad_weight(
+    grad: Array, input: Array, weight_shape: Shape, window: Window, groups: int
+) -> Array:
+    """Each weight gets grad * the input that it met, from every window of every example."""
+    return sliding_sum("n o p, n c p+k -> o c k", grad, input, window, groups, weight_shape)
 
 
 @_convolution.derivative("bias")
-def _(grad: Array) -> Array:
-    return total(grad, (0, *range(2, grad.ndim)), False)
+def convolution_grad_bias(grad: Array) -> Array:
+    return np.moveaxis(grad, 1, -1)  # with the filters last, the bias was broadcast to this
 
 
+@op(integers=True)
+def _transposed_convolution(
+    input: Array, weight: Array, shape: Shape, window: Window, groups: int
+) -> Array:
+    return sliding_sum("o c k, n o p -> n c p+k", weight, input, window, groups, shape)
+
+
+@_transposed_convolution.derivative("input")
+def transposed_convolution_grad_input(
+    grad: Array, weight: Array, window: Window, groups: int
+) -> Array:
+    return sliding_sum("o c k, n c p+k -> n o p", weight, grad, window, groups)
+
+
+@_transposed_convolution.derivative("weight")
+def transposed_convolution_grad_weight(
+    grad: Array, input: Array, weight_shape: Shape, window: Window, groups: int
+) -> Array:
+    return sliding_sum("n o p, n c p+k -> o c k", input, grad, window, groups, weight_shape)
+
+
+def per_channel(x: Array, ndim: int) -> Array:
+    """A number for each channel, shaped to broadcast over (batch, channels, ...) of `ndim` axes."""
+    return x if ndim == 2 else x.reshape((x.shape[0], *[1] * (ndim - 2)))
+
+
+def check_numbers(name: str, input: Tensor) -> None:
+    """Refuse booleans, whose sum would be a logical or."""
+    if input.dtype.kind == "b":
+        raise TypeError(f"{name} takes numbers, not booleans: convert with .float()")
+
+
+@sums_in_float32
 def convolve(
-    axes: int,
     input: Tensor,
+    axes: int,
     weight: Tensor,
     bias: Tensor | None = None,
     stride: Sizes = 1,
@@ -117,6 +102,7 @@ def convolve(
     `padding` is a number of zeros for each side, "valid" for none, or "same" to keep the size.
     With `groups`, each block of filters sees only its own block of channels.
     """
+    check_numbers(f"conv{axes}d", input)
     if weight.ndim != axes + 2 or groups < 1 or len(weight) % groups:
         raise ValueError(f"a weight of {weight.shape} does not suit conv{axes}d, groups={groups}")
     if input.ndim - axes not in (1, 2) or input.shape[-axes - 1] != weight.shape[1] * groups:
@@ -142,14 +128,15 @@ def convolve(
 
 def conv1d(input: Tensor, weight: Tensor, *args: Any, **kwargs: Any) -> Tensor:
     """`convolve` over (batch, channels, length), with bias, stride, padding, dilation, groups."""
-    return convolve(1, input, weight, *args, **kwargs)
+    return convolve(input, 1, weight, *args, **kwargs)
 
 
 def conv2d(input: Tensor, weight: Tensor, *args: Any, **kwargs: Any) -> Tensor:
     """`convolve` over (batch, channels, height, width), with the options of `conv1d`."""
-    return convolve(2, input, weight, *args, **kwargs)
+    return convolve(input, 2, weight, *args, **kwargs)
 
 
+@sums_in_float32
 def conv_transpose2d(
     input: Tensor,
     weight: Tensor,
@@ -161,6 +148,7 @@ def conv_transpose2d(
     dilation: Sizes = 1,
 ) -> Tensor:
     """The gradient of `conv2d` as a forward pass: each pixel is spread over a window."""
+    check_numbers("conv_transpose2d", input)
     if weight.ndim != 4 or input.ndim not in (3, 4) or input.shape[-3] != len(weight):
         raise ValueError(
             f"with a weight of {weight.shape}, conv_transpose2d takes (batch, {len(weight)} "
@@ -175,6 +163,7 @@ def conv_transpose2d(
         raise ValueError(f"expected output_padding < stride and sizes above 0, but got {lengths}")
     batch = input if input.ndim == 4 else input[None]
     shape = (len(batch), weight.shape[1] * groups, *lengths)
-    out = _spread(batch, shape, weight, (steps, tuple(zip(cuts, cuts)), gaps), groups)
+    window = (steps, tuple(zip(cuts, cuts)), gaps)
+    out = apply(_transposed_convolution, (batch, weight, shape, window, groups))
     out = out if bias is None else out + bias.reshape(shape[1], 1, 1)
     return out if input.ndim == 4 else out[0]

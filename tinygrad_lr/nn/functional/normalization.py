@@ -10,6 +10,7 @@ from ...backend import Array, Shape, same_device, total
 from ...core.mode import no_grad
 from ...core.op import op
 from ...core.tensor import Tensor, wrap
+from .precision import sums_in_float32
 
 
 def _mean(x: Array, axes: Shape) -> Array:
@@ -50,6 +51,7 @@ def _check(name: str, input: Tensor, found: Shape, *tensors: Tensor | None) -> N
             raise ValueError(f"{name} has {tensor.shape} features, but {input.shape} has {found}")
 
 
+@sums_in_float32
 def layer_norm(
     input: Tensor,
     normalized_shape: Sequence[int],
@@ -69,6 +71,7 @@ def layer_norm(
     return out if bias is None else out + bias
 
 
+@sums_in_float32
 def batch_norm(
     input: Tensor,
     running_mean: Tensor | None,
@@ -112,6 +115,7 @@ def batch_norm(
     return out if bias is None else out + per_channel(bias)
 
 
+@sums_in_float32
 def normalize(input: Tensor, p: float = 2.0, dim: int = 1, eps: float = 1e-12) -> Tensor:
     """input / max(norm(input), eps) along `dim`: vectors of length 1."""
     return input / input.norm(p, dim, keepdim=True).clamp(min=eps)

@@ -5,27 +5,42 @@ from typing import Any
 
 import numpy as np
 
-from ...backend import Array, Shape, arange, cast, keep, total
+from ...backend import Array, Shape, arange, cast, full, keep, total
+from ...backend.sliding import Window, batch_first, batch_last, fold, packed, unfold
 from ...core.op import apply, op
 from ...core.tensor import Tensor
 from ...ops.shapes import cat, pad
-from .convolution import Sizes, Window, batch_first, batch_last, fold, packed, per_axis, unfold
+from .convolution import Sizes, check_numbers, per_axis
+from .precision import sums_in_float32
 
 
-@op
+def _lowest(x: Array) -> float:
+    return -math.inf if x.dtype.kind == "f" else int(np.iinfo(x.dtype).min)
+
+
+def _first_winners(input: Array, size: Shape, window: Window, out: Array) -> Array:
+    """Which element of each window is the first to hold its maximum, laid out as by `unfold`."""
+    parts, count = unfold(input, size, window), math.prod(size)
+    winners = (parts == batch_last(out)[:, None, None]) | np.isnan(parts)
+    # Number the elements downwards, with 0 for padding, and find the highest among the winners.
+    numbers = cast(count - arange(count, input), np.min_scalar_type(count))
+    numbers = numbers.reshape((*size, 1, 1, 1))
+    if any(map(any, window[1])):
+        inside = full(input, (1, 1, *input.shape[2:]), 1, numbers.dtype)
+        numbers = numbers * unfold(inside, size, window)
+    ranks = winners * numbers
+    return ranks == np.max(ranks, axis=(1, 2), keepdims=True)
+
+
+@op(integers=True)
 def _max_pool(input: Array, size: Shape, window: Window) -> Array:
-    return batch_first(np.max(unfold(input, size, window, fill=-math.inf), axis=(1, 2)))
+    return batch_first(np.max(unfold(input, size, window, fill=_lowest(input)), axis=(1, 2)))
 
 
 @_max_pool.derivative("input")
-def _(grad: Array, input: Array, size: Shape, window: Window, out: Array) -> Array:
-    parts, count = unfold(input, size, window, fill=-math.inf), math.prod(size)
-    winners = (parts == batch_last(out)[:, None, None]) | np.isnan(parts)
-    # Of equal winners the first takes the gradient: number them downwards, and find the highest.
-    countdown = cast(count - arange(count, input), np.min_scalar_type(count))
-    ranks = winners * countdown.reshape((*size, 1, 1, 1))
-    first = ranks == np.max(ranks, axis=(1, 2), keepdims=True)
-    return fold(keep(packed(batch_last(grad))[:, None, None], first), input.shape, window)
+def max_pool_grad(grad: Array, input: Array, size: Shape, window: Window, out: Array) -> Array:
+    winners = _first_winners(input, size, window, out)
+    return fold(keep(packed(batch_last(grad))[:, None, None], winners), input.shape, window)
 
 
 @op
@@ -34,7 +49,7 @@ def _sum_pool(input: Array, size: Shape, window: Window) -> Array:
 
 
 @_sum_pool.derivative("input")
-def _(grad: Array, input_shape: Shape, size: Shape, window: Window) -> Array:
+def sum_pool_grad(grad: Array, input_shape: Shape, size: Shape, window: Window) -> Array:
     grad = packed(batch_last(grad))
     parts = np.broadcast_to(grad[:, None, None], (grad.shape[0], *size, *grad.shape[1:]))
     return fold(parts, input_shape, window)
@@ -43,6 +58,11 @@ def _(grad: Array, input_shape: Shape, size: Shape, window: Window) -> Array:
 def _check_images(input: Tensor) -> None:
     if input.ndim not in (3, 4):
         raise ValueError(f"pooling takes (batch, channels, height, width), not {input.shape}")
+
+
+def _check_floats(input: Tensor) -> None:
+    if not input.is_floating_point():
+        raise TypeError(f"average pooling takes floats, not {input.dtype}: convert with .float()")
 
 
 def _window(
@@ -68,6 +88,7 @@ def _pool(pool: Any, input: Tensor, size: Shape, window: Window) -> Tensor:
     return apply(pool, (input, size, window))
 
 
+@sums_in_float32
 def max_pool2d(
     input: Tensor,
     kernel_size: Sizes,
@@ -77,10 +98,12 @@ def max_pool2d(
     ceil_mode: bool = False,
 ) -> Tensor:
     """The largest value in each window. Padding never wins, and of equal values the first does."""
+    check_numbers("max pooling", input)
     size, window = _window(input, kernel_size, stride, padding, dilation, ceil_mode)
     return _pool(_max_pool, input, size, window)
 
 
+@sums_in_float32
 def avg_pool2d(
     input: Tensor,
     kernel_size: Sizes,
@@ -90,6 +113,7 @@ def avg_pool2d(
     count_include_pad: bool = True,
 ) -> Tensor:
     """The mean of each window. Padding counts as zeros, or not at all."""
+    _check_floats(input)
     size, window = _window(input, kernel_size, stride, padding, 1, ceil_mode)
     sums = _pool(_sum_pool, input, size, window)
     if count_include_pad and not ceil_mode:
@@ -102,8 +126,10 @@ def avg_pool2d(
     return sums / _pool(_sum_pool, ones, size, (window[0], overhang, window[2]))
 
 
+@sums_in_float32
 def adaptive_avg_pool2d(input: Tensor, output_size: Any) -> Tensor:
     """The means of windows that are chosen to give `output_size`. None keeps an axis as it is."""
+    _check_floats(input)
     _check_images(input)
     wanted = output_size if isinstance(output_size, (tuple, list)) else (output_size,) * 2
     wanted = [

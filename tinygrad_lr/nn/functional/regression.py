@@ -7,6 +7,7 @@ import numpy as np
 from ...backend import Array
 from ...core.op import apply, op
 from ...core.tensor import Tensor
+from .precision import sums_in_float32
 
 
 def check_tensors(name: str, input: object, target: object) -> None:
@@ -61,6 +62,7 @@ def _(grad: Array, input: Array, target: Array) -> Array:
     return (target - input) * (grad * 2 / math.prod(input.shape))
 
 
+@sums_in_float32
 def mse_loss(input: Tensor, target: Tensor, *, reduction: str = "mean") -> Tensor:
     """mean((input - target) ** 2)"""
     check_shapes("mse_loss", input, target)
@@ -69,12 +71,14 @@ def mse_loss(input: Tensor, target: Tensor, *, reduction: str = "mean") -> Tenso
     return reduced((input - target).square(), reduction)
 
 
+@sums_in_float32
 def l1_loss(input: Tensor, target: Tensor, *, reduction: str = "mean") -> Tensor:
     """mean(|input - target|)"""
     check_shapes("l1_loss", input, target)
     return reduced((input - target).abs(), reduction)
 
 
+@sums_in_float32
 def smooth_l1_loss(
     input: Tensor, target: Tensor, *, reduction: str = "mean", beta: float = 1.0
 ) -> Tensor:

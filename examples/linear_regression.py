@@ -25,9 +25,9 @@ import tinygrad_lr as tl
 
 def make_data(points, seed):
     """Points near the line y = 0.1 x + 0.3."""
-    tl.manual_seed(seed)
-    x = 0.55 * tl.randn(points, dtype=tl.float64)
-    return x, 0.1 * x + 0.3 + 0.03 * tl.randn(points, dtype=tl.float64)
+    x, noise = np.random.default_rng(seed).standard_normal((2, points))
+    x = 0.55 * tl.tensor(x)
+    return x, 0.1 * x + 0.3 + 0.03 * tl.tensor(noise)
 
 
 def mse(W, b, x, y):

@@ -142,6 +142,7 @@ for name, value in {"zeros": 0, "ones": 1, "empty": 77}.items():
         lambda a, dtype=None, *, shape=None, value=value: full_like(a, value, dtype, shape=shape)
     )
 function("cupy.arange")(lambda *args, **options: on_device(np.arange(*args, **options)))
+function("cupy.fuse")(lambda body: body)
 function("cupy.eye")(lambda *args, **options: on_device(np.eye(*args, **options)))
 
 

@@ -4,23 +4,29 @@ import math
 
 from ..core.mode import no_grad
 from ..core.tensor import Tensor
-from ..ops.random import Source
+from ..ops.creation import like
+from ..ops.random import Source, _draw
 
 _GAINS = {"linear": 1, "conv1d": 1, "conv2d": 1, "sigmoid": 1, "tanh": 5 / 3, "relu": math.sqrt(2)}
 
 
 def uniform_(tensor: Tensor, a: float = 0.0, b: float = 1.0, generator: Source = None) -> Tensor:
     """Uniform on [a, b)."""
-    with no_grad():
-        return tensor.uniform_(a, b, generator=generator)
+    return _overwrite(tensor, "initial random", b - a, a, generator)
 
 
 def normal_(
     tensor: Tensor, mean: float = 0.0, std: float = 1.0, generator: Source = None
 ) -> Tensor:
     """Normal, with this mean and standard deviation."""
+    if std < 0:
+        raise ValueError(f"normal_ needs a std of at least 0, not {std}")
+    return _overwrite(tensor, "initial standard_normal", std, mean, generator)
+
+
+def _overwrite(tensor: Tensor, kind: str, scale: float, shift: float, generator: Source) -> Tensor:
     with no_grad():
-        return tensor.normal_(mean, std, generator=generator)
+        return tensor.copy_(_draw(tensor.shape, kind, generator, like(tensor, {})) * scale + shift)
 
 
 def constant_(tensor: Tensor, val: float) -> Tensor:

@@ -126,3 +126,8 @@ def result(results: tuple[Array, ...], i: int) -> Array:
 def filled(shape: Shape, value: float, dtype: Any, device: str) -> Array:
     """`backend.full`, without depending on the array that only told it the device."""
     return backend.module(device).full(shape, value, dtype)
+
+
+def counting(shape: Shape, device: str) -> Array:
+    """The flat position of each element, which a kernel knows without reading memory."""
+    return backend.module(device).arange(math.prod(shape), dtype=np.uint64).reshape(shape)

@@ -9,7 +9,7 @@ import numpy as np
 from ... import backend
 from ...backend import Array, Shape, primitives
 from ...backend.random import sample
-from ..ir.program import REARRANGEMENTS, Program, Value, filled, result
+from ..ir.program import REARRANGEMENTS, Program, Value, counting, filled, result
 from .statements import Buffer, Call, Loop, Statement, View, allocate, constant
 from .target import Target
 
@@ -46,7 +46,7 @@ class Lowering:
             self.views[value] = View(Buffer(array, "fixed" if value in fixed else "passed"), array)
         self.views.update(given)
         self.passed = [self.views[value].buffer for value in program.inputs if value not in fixed]
-        # Random draws depend on nothing, so they go first and leave the native code in one piece.
+        # Draws on the host depend on nothing, so they go first and leave the rest in one piece.
         for step in sorted(program.steps, key=lambda step: step.function is not sample):
             self.views[step] = self._lower(step)
             if step.can_fail:
@@ -311,6 +311,12 @@ def _check_range(to: Lowering, step: Value, index: Value, low: int, high: int, w
     return to.view(index)
 
 
+def _counting(to: Lowering, step: Value, shape: Shape, device: str) -> View:
+    view = allocate(shape, step.dtype)
+    view.buffer.kind = "counting"
+    return view
+
+
 def _where(to: Lowering, step: Value, *args: Any) -> View:
     return _map(to, step, "where", args, [np.dtype(bool), step.dtype, step.dtype])
 
@@ -322,6 +328,7 @@ def _total(to: Lowering, step: Value, x: Value, axes: Shape, keepdims: bool) -> 
 RULES: dict[Any, Any] = {
     **dict.fromkeys(REARRANGEMENTS, _rearranged),
     filled: lambda to, step, shape, value, dtype, device: to.view(value, dtype).spread(shape),
+    counting: _counting,
     np.where: _where,
     backend.erf: lambda to, step, x: _map(to, step, "erf", [x], [step.dtype]),
     backend.cast: lambda to, step, x, dtype: _map(to, step, "copy", [x], [step.dtype]),

@@ -15,6 +15,7 @@ class Buffer:
     """A block of memory: "scratch", "constant", "fixed" in place, "passed" in, or an "output".
 
     Unless it is constant or fixed, `array` is only a model, on which NumPy works out strides.
+    A "counting" buffer has no memory at all: its element i is i.
     """
 
     array: Any

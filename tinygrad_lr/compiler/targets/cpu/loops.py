@@ -23,7 +23,8 @@ def parameters(kernel: Kernel) -> list[Buffer]:
     made = {member.target.buffer for member in kernel.members}
     used = [x.buffer for m in kernel.members for x in m.sources if x.buffer not in made]
     used += [member.target.buffer for member in kernel.members if member.stored]
-    return list(dict.fromkeys(buffer.memory for buffer in used if literal(buffer) is None))
+    held = [buffer for buffer in used if literal(buffer) is None and buffer.kind != "counting"]
+    return list(dict.fromkeys(buffer.memory for buffer in held))
 
 
 def describe(kernel: Kernel) -> str:
@@ -38,7 +39,7 @@ def describe(kernel: Kernel) -> str:
         return (
             numbers[buffer],
             places.get(buffer.memory),
-            literal(buffer),
+            "counting" if buffer.kind == "counting" else literal(buffer),
             buffer.array.dtype,
             x.offset,
             x.strides,
@@ -127,6 +128,8 @@ class Emitter:
                 value = values[buffer]
             elif literal(buffer) is not None:
                 value = self.scalars.constant(literal(buffer), buffer.array.dtype)
+            elif buffer.kind == "counting":
+                value = self._place(member.sources[i])
             else:
                 value = self.scalars.load(
                     self._pointer(member.sources[i], *indirect), buffer.array.dtype
@@ -139,7 +142,11 @@ class Emitter:
         args = [read(i) for i in range(len(member.sources))]
         return self.scalars.apply(loop.function, args, loop.dtypes), None
 
-    def _pointer(
+    def _pointer(self, access: Access, *indirect: Any) -> Any:
+        base, dtype = self.bases[access.buffer.memory], access.buffer.array.dtype
+        return self.scalars.pointer(base, dtype, self._place(access, *indirect))
+
+    def _place(
         self, access: Access, indirect: tuple[int, int] | None = None, index: Any = None
     ) -> Any:
         b, terms = self.builder, list(zip(self.indices, access.strides))
@@ -150,6 +157,4 @@ class Emitter:
         place = INDEX(access.offset)
         for counter, stride in terms:
             place = b.add(place, b.mul(counter, INDEX(stride), flags=["nsw"]), flags=["nsw"])
-        return self.scalars.pointer(
-            self.bases[access.buffer.memory], access.buffer.array.dtype, place
-        )
+        return place

@@ -8,7 +8,7 @@ import numpy as np
 
 from ....backend import Array
 from ....core.op import quiet
-from ...ir import passes
+from ...ir import draws, passes
 from ...ir.program import Program, Value
 from ...kernels import arena
 from ...kernels.lowering import Lowering, Weak
@@ -33,6 +33,7 @@ class Native:
     """The compiled function, and the memory that its table points to."""
 
     def __init__(self, program: Program, fixed: dict[Value, Array]) -> None:
+        fixed = draws.expand(program, fixed)
         for part in program.nested():
             passes.rewrite(part, passes.merge_reshapes)
         passes.simplify(program)

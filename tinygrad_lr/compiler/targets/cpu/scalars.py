@@ -22,6 +22,7 @@ ANY_DTYPE = str.split(
 )
 FROM_C = str.split("expm1 log2 log10 sin cos tan arcsin arccos arctan sinh cosh")
 FLOATS_ONLY = POLYNOMIALS + FROM_C + str.split("divide power sqrt sign floor ceil rint")
+UNSIGNED_ONLY = ["right_shift", "remainder"]
 
 # The builder's method for floats, for integers and for booleans.
 ARITHMETIC = {
@@ -46,7 +47,7 @@ BYTE = np.dtype(np.uint8)
 
 def supports(ufunc: np.ufunc, dtypes: Sequence[Any]) -> bool:
     """Whether native code gives what NumPy gives."""
-    names = ANY_DTYPE + FLOATS_ONLY if all(dtype.kind == "f" for dtype in dtypes) else ANY_DTYPE
+    names = ANY_DTYPE + {"f": FLOATS_ONLY, "u": UNSIGNED_ONLY}.get(dtypes[0].kind, [])
     known = ufunc.__name__ in names and ufunc is getattr(np, ufunc.__name__)
     return known and len(set(dtypes)) == 1 and dtypes[0].kind in "biuf"
 
@@ -127,6 +128,13 @@ class Scalars:
         return self.builder.or_(
             self.compare("<", x, low, dtype), self.compare(">=", x, high, dtype)
         )
+
+    def right_shift(self, dtype: Any, x: Any, by: Any) -> Any:
+        within = self.compare("<", by, x.type(x.type.width), dtype)
+        return self.builder.select(within, self.builder.lshr(x, by), x.type(0))
+
+    def remainder(self, dtype: Any, x: Any, y: Any) -> Any:
+        return self.builder.urem(x, self.maximum(dtype, y, y.type(1)))  # NumPy's x % 0 is 0
 
     def square(self, dtype: Any, x: Any) -> Any:
         return self.apply("multiply", [x, x], [dtype])

@@ -12,6 +12,7 @@ import pytest
 
 import tinygrad_lr as tl
 from tinygrad_lr import distributed, nn
+from tinygrad_lr.utils.data import DataLoader, TensorDataset
 
 MPIEXEC = shutil.which("mpiexec", path=sysconfig.get_path("scripts")) or shutil.which("mpiexec")
 pytestmark = pytest.mark.skipif(
@@ -52,6 +53,25 @@ def rank_trains(rank):
         with pytest.raises(ValueError, match="expected"):
             distributed.average_gradients(parameters, weight)
     tl.save([weights, list(distributed.shard(range(7))), half.grad], f"{rank}.safetensors")
+
+
+def rank_loads_its_shard(rank):
+    for total, size in [(65, 32), (64, 32), (7, 2), (5, 1), (1, 4)]:
+        rows, weight = tl.arange(float(total)), nn.Parameter(tl.zeros(()))
+        for data in (
+            distributed.shard(TensorDataset(rows)),
+            TensorDataset(distributed.shard(rows)),
+            distributed.shard([(row, {"name": "a"}) for row in rows]),
+        ):
+            loader, seen = DataLoader(data, size, shuffle=True), []
+            for x, *_ in loader:
+                weight.grad = x.sum()
+                distributed.average_gradients([weight])
+                seen.append(weight.grad.item() * distributed.get_world_size())
+                assert len(x) or size == 1 or total == 1
+            assert len(seen) == len(loader) and sum(seen) == pytest.approx(sum(range(total)))
+            whole = total // distributed.get_world_size() // size
+            assert [len(x) for x, *_ in DataLoader(data, size, drop_last=True)] == [size] * whole
 
 
 def rank_raises(rank):
@@ -96,6 +116,12 @@ def test_ranks_learn_the_weights_of_one_process(tmp_path, ranks):
         assert (half.item(), half.dtype) == (500 * (ranks - 1), tl.float16)
 
 
+@pytest.mark.parametrize("ranks", [2, 3])
+def test_unequal_shards_take_equal_steps(tmp_path, ranks):
+    result = mpiexec(ranks, tmp_path, __file__, "rank_loads_its_shard")
+    assert (result.returncode, result.stderr) == (0, "")
+
+
 @pytest.mark.parametrize(
     "program, message",
     [
@@ -109,14 +135,30 @@ def test_a_fault_on_one_rank_ends_the_job(tmp_path, program, message):
 
 
 @pytest.mark.parametrize("start", ["pass", "from mpi4py import MPI"])
-def test_an_exception_before_the_first_call_ends_the_job(tmp_path, start):
+@pytest.mark.parametrize("end", ["raise KeyError", "sys.exit"])
+def test_an_end_before_the_first_call_ends_the_job(tmp_path, start, end):
     program = f"""
-import os, tinygrad_lr as tl
+import os, sys, tinygrad_lr as tl
 {start}
-assert os.environ.get("PMI_RANK", os.environ.get("PMIX_RANK")) == "0", "no " + "data"
+if os.environ.get("PMI_RANK", os.environ.get("PMIX_RANK")) == "1":
+    {end}("no " + "data")
 tl.distributed.broadcast_parameters(tl.nn.Linear(1, 1))
 """
     assert_ended(mpiexec(2, tmp_path, "-c", program), "no data")
+
+
+def test_a_program_that_makes_no_call_ends_well_and_so_does_its_child(tmp_path):
+    child = [sys.executable, "-c", "import tinygrad_lr"]
+    program = f"import subprocess, tinygrad_lr; subprocess.run({child}, check=True)"
+    result = mpiexec(2, tmp_path, "-c", program)
+    assert (result.returncode, result.stderr) == (0, "")
+
+
+def test_a_missing_library_gets_the_install_hint():
+    command = [sys.executable, "-c", "import tinygrad_lr as tl; tl.distributed.get_rank()"]
+    env = {**os.environ, "MPI4PY_LIBMPI": "missing.so"}
+    result = subprocess.run(command, env=env, capture_output=True, text=True)
+    assert "pip install 'tinygrad-lr[mpi]'" in result.stderr.splitlines()[-1]
 
 
 def test_the_example_gives_one_result_on_one_rank_and_two(tmp_path):

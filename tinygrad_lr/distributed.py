@@ -5,6 +5,7 @@ weights and step with the same averaged gradient, so their weights stay equal.
 """
 
 import atexit
+import contextlib
 import functools
 import os
 import signal
@@ -19,6 +20,9 @@ from . import backend
 from .core.tensor import Tensor, wrap
 from .nn import Module
 from .utils.data import Subset
+from .utils.shards import note_shard
+
+RANK_PID = "TINYGRAD_LR_RANK_PID"  # tells a rank from the programs that it starts
 
 
 def get_rank() -> int:
@@ -34,7 +38,9 @@ def get_world_size() -> int:
 def shard(data: Any) -> Any:
     """This rank's rows of a tensor or a data set: with n ranks, every n-th one."""
     mine = slice(get_rank(), None, get_world_size())
-    return data[mine] if isinstance(data, Tensor) else Subset(data, range(len(data))[mine])
+    rows = data[mine] if isinstance(data, Tensor) else Subset(data, range(len(data))[mine])
+    note_shard(rows, len(data), get_world_size())
+    return rows
 
 
 def broadcast_parameters(model: Module) -> None:
@@ -77,8 +83,11 @@ class _Job:
     def __init__(self) -> None:
         try:
             from mpi4py import MPI
-        except ImportError as error:
-            raise ImportError("this needs mpi4py: pip install 'tinygrad-lr[mpi]'") from error
+        except (ImportError, RuntimeError) as error:  # the second is for a missing MPI library
+            raise ImportError(
+                "this needs mpi4py and an MPI library: pip install 'tinygrad-lr[mpi]'. On Windows, "
+                "install Microsoft MPI as well."
+            ) from error
         self.mpi, self.world = MPI, MPI.COMM_WORLD.Dup()
         self.exchanges = 0
         if self.world.size > 1:
@@ -87,7 +96,6 @@ class _Job:
         self.last_exchange = np.zeros(1, np.int64)
         self.previous = (self.world.rank - 1) % self.world.size
         self.farewell = self.world.Irecv(self.last_exchange, self.previous)
-        atexit.register(self.leave)
 
     def broadcast(self, array: Any) -> Any:
         """Rank 0's array."""
@@ -106,13 +114,12 @@ class _Job:
             if self.farewell.Test() and self.last_exchange[0] < self.exchanges:
                 raise RuntimeError(
                     f"rank {self.previous} has ended while this one waits for it: every rank must "
-                    "take the same number of steps. If shards differ in length, shard each batch."
+                    "make the same calls, and take the same number of steps"
                 )
 
     def leave(self) -> None:
-        if not self.mpi.Is_finalized():
-            self.world.Send(np.array(self.exchanges), (self.world.rank + 1) % self.world.size)
-            self.farewell.Wait()
+        self.world.Send(np.array(self.exchanges), (self.world.rank + 1) % self.world.size)
+        self.farewell.Wait()
 
 
 def _end_all_ranks(*error: Any) -> None:
@@ -125,7 +132,18 @@ def _end_all_ranks(*error: Any) -> None:
     signal.raise_signal(signal.SIGTERM)  # before MPI has started, only a signal alerts mpiexec
 
 
+def _leave() -> None:
+    """A rank that never called us starts MPI now, or the others would wait in starting theirs."""
+    mpi = sys.modules.get("mpi4py.MPI")
+    if _job.cache_info().currsize or os.environ.get(RANK_PID) == str(os.getpid()):
+        with contextlib.suppress(ImportError):
+            if not (mpi and mpi.Is_finalized()):
+                _job().leave()
+
+
 _job = functools.cache(_Job)  # MPI starts on the first call
 _report = sys.excepthook
+atexit.register(_leave)
 if int(os.environ.get("PMI_SIZE", 1)) > 1:  # set by MPICH's mpiexec
     sys.excepthook = _end_all_ranks
+    os.environ.setdefault(RANK_PID, str(os.getpid()))

@@ -15,6 +15,7 @@ from ..core.tensor import Tensor, wrap
 from ..ops.creation import tensor
 from ..ops.random import randint, randperm
 from ..ops.shapes import stack
+from . import shards
 
 Sample = TypeVar("Sample", covariant=True)
 _PAIRS = "For inputs x and targets y, write DataLoader(TensorDataset(x, y))."
@@ -168,14 +169,34 @@ class DataLoader:
         self.collate_fn, self.drop_last = collate_fn or default_collate, drop_last
 
     def __len__(self) -> int:
+        if (sizes := self._shard_sizes()) is not None:
+            return len(sizes)
         count = len(self._order())
         return count // self.batch_size if self.drop_last else math.ceil(count / self.batch_size)
 
     def __iter__(self) -> Iterator[Any]:
-        order, size = iter(self._order()), self.batch_size
         read = _batch_reader(self.dataset) if self.collate_fn is default_collate else None
+        for rows in self._batches():
+            if read:
+                yield read(np.array(rows or np.arange(0)))
+            elif rows:
+                yield self.collate_fn([self.dataset[i] for i in rows])
+            else:
+                yield shards.empty_batch(self.dataset, self.collate_fn)
+
+    def _batches(self) -> Iterator[list[int]]:
+        order, size = iter(self._order()), self.batch_size
+        if (sizes := self._shard_sizes()) is not None:
+            yield from (list(islice(order, count)) for count in sizes)
+            return
         while len(rows := list(islice(order, size))) >= (size if self.drop_last else 1):
-            yield read(np.array(rows)) if read else self.collate_fn([self.dataset[i] for i in rows])
+            yield rows
+
+    def _shard_sizes(self) -> list[int] | None:
+        shuffled = isinstance(self.sampler, RandomSampler) and self.sampler.num_samples is None
+        if self.sampler is None or shuffled:  # any other sampler sets the number of steps itself
+            return shards.batch_sizes(self.dataset, self.batch_size, self.drop_last)
+        return None
 
     def _order(self) -> Any:
         return range(len(self.dataset)) if self.sampler is None else self.sampler
@@ -189,7 +210,7 @@ def _batch_reader(dataset: Any) -> Callable[[Any], Any] | None:
     if getitem is TensorDataset.__getitem__:
         return lambda rows: [_take(x, rows) for x in dataset.tensors]
     if getitem is Subset.__getitem__ and (read := _batch_reader(dataset.dataset)):
-        indices = np.asarray(dataset.indices)
+        indices = np.asarray(dataset.indices, np.int64)
         return lambda rows: read(indices[rows])
     return None
 

@@ -1,3 +1,4 @@
+import io
 import json
 import os
 import pickle
@@ -131,13 +132,54 @@ def test_weights_go_to_pytorch_and_back(torch, path):
     ours.load_state_dict(tl.load(path))
     close(ours(x), theirs(torch.tensor(host(x))), atol=1e-6)
 
-    for dtype in (torch.bfloat16, torch.float8_e4m3fn, torch.complex64):
+    for dtype in (torch.float8_e4m3fn, torch.complex64):
         save_file({"w": torch.ones(2).to(dtype)}, path)
         with pytest.raises(ValueError, match=r"\.float\(\)"):
             tl.load(path)
     torch.save(theirs.state_dict(), path)
     with pytest.raises(ValueError, match="torch.save"):
         tl.load(path)
+
+
+def test_bfloat16_is_widened_exactly(torch, path):
+    from safetensors.torch import save_file
+
+    values = torch.arange(-(2**15), 2**15).short().view(torch.bfloat16).reshape(256, 256)
+    saved = {"all": values, "one": values[200, 3].clone(), "none": values[:0].clone()}
+    save_file(saved, path)
+    for name, loaded in tl.load(path).items():
+        np.testing.assert_array_equal(host(loaded), host(saved[name].float()), strict=True)
+        loaded.zero_()
+
+
+@pytest.mark.parametrize("noted", [True, False])
+def test_a_tied_weight_that_is_stored_once_fills_both_names(torch, path, noted):
+    from safetensors.torch import save_file, save_model
+
+    ours, theirs = tied_model(tl.nn), tied_model(torch.nn)
+    if noted:
+        save_model(theirs, path)
+        ours[3].weight = tl.nn.Parameter(tl.zeros(4, 4))
+    else:
+        save_file({k: v for k, v in theirs.state_dict().items() if k != "0.weight"}, path)
+    assert ours.load_state_dict(tl.load(path)) == ([], [])
+    for name, value in theirs.state_dict().items():
+        close(ours.state_dict()[name], value, 0, 0)
+
+
+def test_open_files(path):
+    with open(path, "wb") as file:
+        tl.save(everything(), file)
+    with open(path, "rb") as file:
+        assert_same(tl.load(file), everything())
+    assert_same(tl.load(path), everything())
+    tl.save([1], buffer := io.BytesIO())
+    with pytest.raises(ValueError, match=r"seek\(0\)"):
+        tl.load(buffer)
+    buffer.seek(0)
+    assert tl.load(buffer) == [1]
+    with open(path) as file, pytest.raises(TypeError, match="mode 'rb'"):
+        tl.load(file)
 
 
 def rewrite(path, structure, version="1"):

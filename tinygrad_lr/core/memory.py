@@ -26,7 +26,9 @@ def note_write(what: str, arrays: Iterable[Array]) -> None:
     last_write = next(clock)
     write = (last_write, what, call_site())
     for array in arrays:
-        writes[id(array) if array.base is None else owner(array)] = write
+        writes[id(array)] = write  # for a view, this tells which way the write came
+        if array.base is not None:
+            writes[owner(array)] = write
 
 
 def check_saved(node: Node) -> None:

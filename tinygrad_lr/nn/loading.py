@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from ..core.mode import no_grad
 from ..core.tensor import Tensor
 from ..ops.creation import tensor
+from .staleness import check_fresh, is_lent
 
 
 class IncompatibleKeys(NamedTuple):
@@ -22,22 +23,25 @@ def load(targets: dict[str, Tensor], given: Mapping[str, Any], strict: bool) -> 
             f"expected a dict, not a {type(given).__name__}: pass model.state_dict() or "
             "tl.load(path)"
         )
+    shared = [name for name in targets if name in given]
+    filled = {targets[name] for name in shared}  # a tied weight needs only one of its names
     keys = IncompatibleKeys(
-        [name for name in targets if name not in given],
+        [name for name, target in targets.items() if target not in filled],
         [name for name in given if name not in targets],
     )
     labels = ("missing keys", "unexpected keys")
     faults = [f"{label}: {names}" for label, names in zip(labels, keys) if names and strict]
-    shared = [name for name in targets if name in given]
     for name in shared:
+        check_fresh(name, given[name])
         if not hasattr(given[name], "shape"):
             faults.append(f"{name} is a {type(given[name]).__name__}, not a tensor")
         elif (shape := tuple(given[name].shape)) != targets[name].shape:
             faults.append(f"size mismatch: {name} is {shape}, the model's {targets[name].shape}")
     if faults:
         raise RuntimeError("\n  ".join(["the state dict does not fit this model:", *faults]))
+    new = [name for name in shared if not is_lent(given[name], targets[name])]
     with no_grad():
-        _overwrite([(targets[name], _copy(given[name], targets[name])) for name in shared])
+        _overwrite([(targets[name], _copy(given[name], targets[name])) for name in new])
     return keys
 
 

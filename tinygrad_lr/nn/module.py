@@ -14,6 +14,7 @@ from ..core.tensor import Tensor
 from ..ops.creation import zeros
 from .loading import IncompatibleKeys, load
 from .parameter import Parameter
+from .staleness import lend
 
 # The modules whose train() is running, so that a child's link to its parent is not followed.
 _switching: contextvars.ContextVar[tuple[Module, ...]] = contextvars.ContextVar("", default=())
@@ -227,13 +228,13 @@ class Module:
         return self.to(dtype="float64")
 
     def state_dict(self, *, prefix: str = "", keep_vars: bool = False) -> dict[str, Tensor]:
-        """The parameters and buffers by name. They share memory with the model."""
+        """The parameters and buffers by name. They follow the model: deepcopy makes a snapshot."""
         state = {}
         for path, module, members in self._tree(""):
             for name in sorted(members, key=module._persistent.__contains__):  # buffers last
                 if isinstance(x := members[name], Tensor) and module._persistent.get(name, True):
-                    state[prefix + _dotted(path, name)] = x if keep_vars else x.detach()
-        return state
+                    state[prefix + _dotted(path, name)] = x
+        return state if keep_vars else lend(state)
 
     def load_state_dict(
         self, state_dict: Mapping[str, Any], strict: bool = True

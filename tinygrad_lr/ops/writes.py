@@ -108,7 +108,7 @@ def _store(target: Tensor, key: Key, array: Array, what: str) -> None:
         target._array[key] = array
     except ValueError as error:
         raise RuntimeError(f"{what}: {error}") from None
-    note_write(what, [target._array])
+    note_write(what, [root_of(target)._array, target._array])
 
 
 def _take_node(tensor: Tensor, new: Tensor) -> None:

@@ -4,36 +4,44 @@ Each tensor is stored under its path, such as "model.0.weight". Everything else,
 is JSON in the file's metadata. docs/checkpoints.md gives the format.
 """
 
+import io
 import json
 import os
 import zlib
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 import safetensors.numpy
 
 from .. import backend
-from ..core.promotion import check_dtype
 from ..core.tensor import Tensor, wrap
 from ..nn import Parameter
+from ..nn.staleness import check_fresh
 from .files import replacing
 
 VERSION = "1"
 KEYS = ("tinygrad_lr.version", "tinygrad_lr.structure", "tinygrad_lr.crc32")
+DTYPES = {"F16": "<f2", "F32": "<f4", "F64": "<f8", "BOOL": "?"} | {
+    f"{kind}{8 * size}": f"<{kind.lower()}{size}" for kind in "IU" for size in (1, 2, 4, 8)
+}
 Arrays = dict[str, Any]
+File = str | os.PathLike[str] | IO[bytes]
 
 
-def save(obj: Any, f: str | os.PathLike[str]) -> None:
-    """Write tensors, arrays, numbers, strings and None, in dicts, lists and tuples, to path `f`.
+def save(obj: Any, f: File) -> None:
+    """Write tensors, arrays, numbers, strings and None, in dicts, lists and tuples.
 
-    An old file there stays whole until the new one is complete.
+    `f` is a path or an open file. An old file at a path stays whole until the new one is complete.
     """
-    if not isinstance(f, (str, os.PathLike)):
-        raise TypeError(f"expected a path, not a {type(f).__name__}: write save(object, path)")
+    _check_file(f, "write", "save(object, path)")
     arrays: Arrays = {}
     structure = json.dumps(_encode(obj, (), arrays, {}))
     metadata = dict(zip(KEYS, (VERSION, structure, _checksum(structure, arrays))))
+    if not isinstance(f, (str, os.PathLike)):
+        f.write(safetensors.numpy.save(arrays, metadata))
+        f.flush()
+        return
     try:
         with replacing(f) as draft:
             safetensors.numpy.save_file(arrays, draft, metadata)
@@ -43,19 +51,20 @@ def save(obj: Any, f: str | os.PathLike[str]) -> None:
         raise OSError(f"cannot save to {f}, which is left as it was: {error}") from None
 
 
-def load(
-    f: str | os.PathLike[str], map_location: str | None = None, *, weights_only: bool = True
-) -> Any:
-    """What `save` wrote to path `f`, or the dict of tensors in any other safetensors file.
+def load(f: File, map_location: str | None = None, *, weights_only: bool = True) -> Any:
+    """What `save` wrote to a path or open file, or the dict of tensors in any safetensors file.
 
     Tensors go to the device `map_location`, or else back where they were, if it is there.
     `weights_only` changes nothing, as no file can hold code.
     """
     device = None if map_location is None else backend.Device(map_location)
+    _check_file(f, "read", "load(path)")
     arrays, metadata = _read(f)
     version, structure, checksum = (metadata.get(key, "") for key in KEYS)
     if not (version or structure):
-        return {name: wrap(array).to(backend.resolve(device)) for name, array in arrays.items()}
+        tensors = {name: wrap(x).to(backend.resolve(device)) for name, x in arrays.items()}
+        # For a tied weight, safetensors' save_model notes the name that it kept under the others.
+        return {name: tensors[kept] for name, kept in metadata.items() if kept in tensors} | tensors
     if version != VERSION:
         raise ValueError(
             f"{f} has format version {version!r}, and this tinygrad_lr reads {VERSION!r}: upgrade"
@@ -68,23 +77,36 @@ def load(
         raise ValueError(f"{f} is damaged: its structure cannot be read ({error!r})") from None
 
 
-def _read(f: str | os.PathLike[str]) -> tuple[Arrays, dict[str, str]]:
-    Path(f).open("rb").close()  # for Python's own errors about the path
+def _check_file(f: Any, method: str, usage: str) -> None:
+    if isinstance(f, io.TextIOBase):
+        raise TypeError(f"a checkpoint is not text: open the file with mode '{method[0]}b'")
+    if not (isinstance(f, (str, os.PathLike)) or hasattr(f, method)):
+        raise TypeError(f"expected a path or an open file, not a {type(f).__name__}: write {usage}")
+
+
+def _read(f: File) -> tuple[Arrays, dict[str, str]]:
+    data = Path(f).read_bytes() if isinstance(f, (str, os.PathLike)) else f.read()
+    if not data:
+        raise ValueError(f"{f} is damaged or empty. If it was just written to, call seek(0) first.")
     try:
-        with safetensors.safe_open(f, "numpy") as file:
-            arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-            for array in arrays.values():
-                check_dtype(array.dtype)
-            return arrays, file.metadata() or {}
+        entries = dict(safetensors.deserialize(data))  # type: ignore[no-untyped-call]
     except safetensors.SafetensorError as error:
         raise ValueError(
             f"{f} is damaged, or is not a safetensors file ({error}). If torch.save wrote it, "
             "write it again with safetensors.torch.save_file."
         ) from None
-    except (TypeError, AttributeError) as error:
-        raise ValueError(
-            f"{f} holds a dtype that tensors lack ({error}): convert it with .float() first"
-        ) from None
+    header = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])
+    arrays = {name: _array(f, **entries[name]) for name in sorted(entries)}
+    return arrays, header.get("__metadata__") or {}
+
+
+def _array(f: File, dtype: str, shape: list[int], data: bytearray) -> Any:
+    if dtype == "BF16":  # the upper half of a float32
+        bits = np.left_shift(np.frombuffer(data, "<u2"), 16, dtype=np.uint32)
+        return bits.view(np.float32).reshape(shape)
+    if dtype not in DTYPES:
+        raise ValueError(f"{f} holds {dtype}, which tensors lack: convert it with .float() first")
+    return np.frombuffer(data, DTYPES[dtype]).reshape(shape)
 
 
 def _encode(value: Any, path: tuple[Any, ...], arrays: Arrays, names: dict[int, str]) -> Any:
@@ -112,6 +134,7 @@ def _encode(value: Any, path: tuple[Any, ...], arrays: Arrays, names: dict[int, 
         )
     if array.dtype.kind not in "biuf" or array.dtype.itemsize > 8:
         raise TypeError(f"cannot save {name!r}, an array of {array.dtype}: use tolist()")
+    check_fresh(name, value)
     while name in arrays or name == "__metadata__":
         name += "_"
     # A tied weight is stored under each of its names, as other readers expect to find them all.

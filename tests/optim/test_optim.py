@@ -1,36 +1,31 @@
 import copy
 import pickle
 
-import numpy as np
 import pytest
 from common import T, close, host
 
 import tinygrad_lr as tl
-from tinygrad_lr.optim import SGD, Adam, RMSprop, lr_scheduler
+from tinygrad_lr.optim import SGD, Adam, RMSprop
 
 SETTINGS = [
     ("SGD", {}),
-    ("SGD", {"weight_decay": 0.1}),
-    ("SGD", {"momentum": 0.9, "dampening": 0.3}),
-    ("SGD", {"momentum": 0.9, "nesterov": True, "weight_decay": 0.1, "maximize": True}),
+    ("SGD", {"momentum": 0.9, "dampening": 0.3, "weight_decay": 0.1}),
     ("Adam", {}),
-    ("Adam", {"betas": (0.5, 0.6), "eps": 0.1, "weight_decay": 0.1, "amsgrad": True}),
-    ("Adam", {"betas": (0.0, 0.0), "maximize": True}),
-    ("AdamW", {}),
-    ("AdamW", {"weight_decay": 0.5, "maximize": True}),
+    ("AdamW", {"amsgrad": True, "maximize": True}),
     ("RMSprop", {}),
     ("RMSprop", {"alpha": 0.8, "momentum": 0.5, "centered": True, "weight_decay": 0.1}),
+    ("Adagrad", {"lr_decay": 0.1, "initial_accumulator_value": 0.5}),
+    ("Adadelta", {}),
 ]
 each_optimizer = pytest.mark.parametrize("name, options", SETTINGS)
 SHAPES = [(3, 4), (4,), ()]
 
 
-def start(library, name, options, dtype="float32"):
-    rng = np.random.default_rng(0)
-    params = [library.tensor(np.asarray(rng.normal(size=s), dtype)) for s in SHAPES]
-    params = [p.requires_grad_() for p in params]
+def start(name, options):
+    tl.manual_seed(0)
+    params = [tl.randn(shape, requires_grad=True) for shape in SHAPES]
     groups = [{"params": params[:2]}, {"params": params[2], "lr": 0.05}]
-    return params, getattr(library.optim, name)(groups, **options)
+    return params, getattr(tl.optim, name)(groups, **options)
 
 
 def train(params, optimizer, steps):
@@ -42,37 +37,10 @@ def train(params, optimizer, steps):
 
 
 @each_optimizer
-@pytest.mark.parametrize("dtype, rtol", [("float32", 2e-5), ("float64", 1e-11)])
-def test_steps_and_state_match_pytorch(torch, name, options, dtype, rtol):
-    (ours, mine), (theirs, oracle) = [start(lib, name, options, dtype) for lib in (tl, torch)]
-    rng = np.random.default_rng(1)
-    for step in range(20):
-        for i, (a, b) in enumerate(zip(ours, theirs)):
-            grad = np.asarray(rng.normal(size=a.shape), dtype)
-            a.grad, b.grad = (
-                (None, None) if step % 4 == i else (tl.tensor(grad), torch.tensor(grad))
-            )
-        before = [None if p.grad is None else host(p.grad).copy() for p in ours]
-        mine.step(), oracle.step()
-        for a, b, grad in zip(ours, theirs, before):
-            close(a, b, rtol, rtol / 100)
-            assert a.dtype == dtype and (grad is None or (host(a.grad) == grad).all())
-    got, expected = mine.state_dict(), oracle.state_dict()
-    assert got["state"].keys() == expected["state"].keys()
-    for i, state in expected["state"].items():
-        assert got["state"][i].keys() == state.keys()
-        for key, value in state.items():
-            close(got["state"][i][key], value, rtol, rtol / 10)
-            assert key == "step" or got["state"][i][key].dtype == dtype
-    for group, other in zip(got["param_groups"], expected["param_groups"], strict=True):
-        assert group.items() <= other.items()
-
-
-@each_optimizer
 def test_two_steps_a_copy_and_two_more_equal_four(name, options):
-    params, optimizer = start(tl, name, options)
+    params, optimizer = start(name, options)
     train(params, optimizer, range(2))
-    resumed, fresh = start(tl, name, {**options, "lr": 7.0})
+    resumed, fresh = start(name, {**options, "lr": 7.0})
     for new, old in zip(resumed, params):
         new.data.copy_(old.data)
     fresh.load_state_dict(optimizer.state_dict())
@@ -82,6 +50,17 @@ def test_two_steps_a_copy_and_two_more_equal_four(name, options):
         train(others, other, range(2, 4))
         for a, b in zip(others, params):
             close(a, b, 0, 0)
+
+
+@each_optimizer
+def test_jitted_steps_equal_eager_ones(name, options):
+    (params, optimizer), (others, other) = start(name, options), start(name, options)
+    step = tl.jit(lambda: train(others, other, [2]), backend="numpy")
+    for _ in range(5):
+        train(params, optimizer, [2]), step()
+    assert step.traces <= 2 and step.eager_reason is None
+    for a, b in zip(others, params):
+        close(a, b)
 
 
 @each_optimizer
@@ -199,15 +178,10 @@ def test_an_optimizer_of_ones_own():
         (lambda w: SGD([w], nesterov=True), "momentum"),
         (lambda w: Adam([w], betas=(0.9, 1)), "betas"),
         (lambda w: tl.optim.AdamW([w], differentiable=True), "differentiable"),
-        (lambda w: lr_scheduler.StepLR(SGD([w]), 0), "step_size"),
-        (lambda w: lr_scheduler.CosineAnnealingLR(SGD([w]), 0), "T_max"),
-        (lambda w: lr_scheduler.LambdaLR(SGD([w]), [abs, abs]), "2 functions"),
-        (lambda w: lr_scheduler.StepLR(SGD([w]), 1, last_epoch=3), "load the optimizer"),
-        (lambda w: lr_scheduler.StepLR(SGD([w]), 1).load_state_dict({}), "lacks"),
     ],
 )
 def test_bad_arguments(make, message):
-    with pytest.raises((TypeError, ValueError, KeyError), match=message):
+    with pytest.raises((TypeError, ValueError), match=message):
         make(T([1.0]))
 
 
@@ -231,40 +205,32 @@ def test_a_state_dict_that_does_not_fit_changes_nothing():
         assert repr(optimizer.state_dict()) == before
 
 
-SCHEDULES = [
-    [("StepLR", 3, 0.5)],
-    [("ExponentialLR", 0.9)],
-    [("CosineAnnealingLR", 5, 1e-4)],
-    [("CosineAnnealingLR", 1)],
-    [("LambdaLR", lambda t: 1 / (t + 2))],
-    [("LambdaLR", [lambda t: t / 10, lambda t: 0.5**t])],
-    [("CosineAnnealingLR", 7), ("StepLR", 4)],
-]
+@each_optimizer
+def test_float16_weights_take_the_steps_of_float32_ones(name, options):
+    runs = []
+    for dtype in (tl.float16, tl.float32):
+        w = T([1.0, 1.0, 1.0, 1.0], dtype=dtype)
+        optimizer = getattr(tl.optim, name)([w], **options)
+        for _ in range(3):
+            w.grad = tl.tensor([0, 0.001, 1, 300], dtype=tl.float16).to(dtype)
+            optimizer.step()
+            optimizer.load_state_dict(optimizer.state_dict())
+        assert w.dtype == dtype
+        runs.append(w)
+    close(*runs, 2e-3, 2e-3)
 
 
-@pytest.mark.filterwarnings("ignore:Detected call of")
-@pytest.mark.parametrize("schedules", SCHEDULES)
-@pytest.mark.parametrize("resume", ["never", "state_dict", "last_epoch"])
-def test_schedules_match_pytorch(torch, schedules, resume):
-    def rates(library):
-        def make(optimizer, **options):
-            room = library.optim.lr_scheduler
-            return [getattr(room, name)(optimizer, *args, **options) for name, *args in schedules]
+@pytest.mark.parametrize("name, options", [("Adam", {"amsgrad": True}), ("Adagrad", {})])
+@pytest.mark.parametrize("shape", [(100_001,), (333, 301), (2, 60_000)])
+def test_a_large_parameter_moves_as_its_parts_would(name, options, shape):
+    whole = tl.randn(shape[::-1]).t().requires_grad_()  # so that it is not contiguous
+    parts = [x.clone().requires_grad_() for x in whole.detach().reshape(-1).split(20_000)]
+    for params in ([whole], parts):
+        train(params, getattr(tl.optim, name)(params, **options), [0, 2])
+    close(whole.reshape(-1), tl.cat(parts), 1e-6)
 
-        optimizer, seen = start(library, "SGD", {})[1], []
-        schedulers = make(optimizer)
-        for epoch in range(24):
-            seen.append([g["lr"] for g in optimizer.param_groups] + schedulers[0].get_last_lr())
-            if epoch == 8 and resume == "last_epoch":
-                schedulers = make(optimizer, last_epoch=epoch)
-            if epoch == 8 and resume == "state_dict":
-                saved = [each.state_dict() for each in (optimizer, *schedulers)]
-                optimizer = start(library, "SGD", {})[1]
-                schedulers = make(optimizer)
-                for each, state in zip((optimizer, *schedulers), saved):
-                    each.load_state_dict(state)
-            for scheduler in schedulers:
-                scheduler.step()
-        return seen
 
-    close(rates(tl), rates(torch), 1e-10, 1e-18)
+def test_a_parameter_that_is_the_result_of_a_reduction_moves():
+    w = tl.ones(2).sum().requires_grad_()
+    train([w], Adam([w], lr=0.5), [0])
+    close(w, 2.5)

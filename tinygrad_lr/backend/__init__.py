@@ -41,3 +41,4 @@ from .primitives import (
 )
 from .random import Generator, default_generator, draw
 from .summation import total
+from .updates import elementwise, joint_norm, widened

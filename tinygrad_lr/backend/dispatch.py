@@ -34,8 +34,8 @@ class Context(threading.local):
         """Called to run each `loop`."""
         return unrolled(*args)
 
-    def variable(self, options: dict[str, Any], key: str) -> dict[str, Any]:
-        """Called with options of which one, such as a learning rate, changes between steps."""
+    def variable(self, options: dict[str, Any], keys: tuple[str, ...]) -> dict[str, Any]:
+        """Called with options of which some, such as a learning rate, change between steps."""
         return options
 
     def unrepeatable(self, reason: str) -> None:

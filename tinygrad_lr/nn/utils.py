@@ -1,15 +1,16 @@
 """Gradient clipping."""
 
-import math
 from collections.abc import Iterable
 
 import numpy as np
 
-from ..backend import Array, same_device, total
+from .. import backend
+from ..core.memory import note_write
 from ..core.mode import no_grad
 from ..core.op import quiet
 from ..core.tensor import Tensor, wrap
 from ..ops.creation import zeros
+from ..ops.writes import refresh_copies
 
 
 def clip_grad_norm_(
@@ -19,41 +20,40 @@ def clip_grad_norm_(
 
     Returns the norm that they had.
     """
-    tensors = [parameters] if isinstance(parameters, Tensor) else list(dict.fromkeys(parameters))
-    if not tensors:
-        raise ValueError(
-            "clip_grad_norm_ got no parameters. A generator can be used only once: call "
-            "model.parameters() again, or keep it in a list."
-        )
     if not (max_norm >= 0 and (p := float(norm_type)) > 0):
         raise ValueError(f"expected max_norm >= 0 and norm_type > 0, not {max_norm}, {norm_type}")
-    grads = [x.grad for x in tensors if x.grad is not None and x.numel()]
+    grads = _gradients(parameters)
     if not grads:
-        return zeros((), device=tensors[0].device)
-    same_device("clip_grad_norm_", *grads)
-    norm = quiet.copy().run(_joint_norm, [grad._array for grad in grads], p)
-    if isinstance(norm, np.floating) and norm + 1e-6 <= max_norm:  # on the CPU, looking is free
-        return wrap(norm)
-    factor = (max_norm / (wrap(norm) + 1e-6)).clamp(max=1)
-    with no_grad():
+        return zeros(())
+    backend.same_device("clip_grad_norm_", *grads)
+    return quiet.copy().run(_shrink, grads, float(max_norm), p)
+
+
+def _shrink(grads: list[Tensor], max_norm: float, p: float) -> Tensor:
+    norm = backend.joint_norm([grad._array for grad in grads], p)
+    factor = np.minimum(max_norm / (norm + 1e-6), 1)
+    if not (isinstance(factor, np.floating) and factor == 1):  # on the CPU, looking is free
         for grad in grads:
-            grad.mul_(factor)
+            grad._array *= factor
+        note_write("clip_grad_norm_", [grad._array for grad in grads])
+        refresh_copies(grads)
     return wrap(norm)
 
 
-def _joint_norm(arrays: list[Array], p: float) -> Array:
-    if p == 2 and all(type(x) is np.ndarray and x.itemsize > 2 for x in arrays):
-        squares = sum(x.ravel("K").dot(x.ravel("K")) for x in arrays)
-        if 1e-20 < squares < math.inf:  # nothing overflowed, or was too small to be squared
-            return np.sqrt(squares)
-    return _norm(np.stack([_norm(x, p) for x in arrays]), p)
+def clip_grad_value_(parameters: Tensor | Iterable[Tensor], clip_value: float) -> None:
+    """Clamp every element of every gradient to ±`clip_value`."""
+    if not clip_value >= 0:
+        raise ValueError(f"expected clip_value >= 0, not {clip_value}")
+    with no_grad():
+        for grad in _gradients(parameters):
+            grad.clamp_(-clip_value, clip_value)
 
 
-def _norm(x: Array, p: float) -> Array:
-    """The p-norm, measured in units of the largest element, so that its power cannot overflow."""
-    sizes = np.abs(x).reshape(-1)
-    largest = np.max(sizes)
-    if p == math.inf:
-        return largest
-    unit = np.where((largest > 0) & (largest < math.inf), largest, 1)
-    return unit * total((sizes / unit) ** p, (0,), False) ** (1 / p)
+def _gradients(parameters: Tensor | Iterable[Tensor]) -> list[Tensor]:
+    tensors = [parameters] if isinstance(parameters, Tensor) else dict.fromkeys(parameters)
+    if not tensors:
+        raise ValueError(
+            "there are no parameters to clip. A generator can be used only once: call "
+            "model.parameters() again, or keep it in a list."
+        )
+    return [grad for x in tensors if (grad := x.grad) is not None and grad._array.size]

@@ -4,6 +4,7 @@
 """
 
 from . import lr_scheduler
-from .adaptive import Adam, AdamW, RMSprop
+from .adaptive import Adadelta, Adagrad, Adam, AdamW, RMSprop
+from .lbfgs import LBFGS
 from .optimizer import Optimizer
 from .sgd import SGD

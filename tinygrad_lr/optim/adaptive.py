@@ -7,7 +7,90 @@ import numpy as np
 from .. import backend
 from ..backend import Array
 from ..core.tensor import Tensor
-from .optimizer import Group, Optimizer, Params, average, buffer, count_step, options
+from .optimizer import (
+    Group,
+    Optimizer,
+    Params,
+    average,
+    buffer,
+    count_step,
+    decayed,
+    is_cycled,
+    options,
+)
+
+
+class Adagrad(Optimizer):
+    """param -= lr * grad / (sqrt(s) + eps), where s is the sum of every grad² so far.
+
+    After t steps, lr is divided by 1 + t * lr_decay.
+    """
+
+    _buffers = ("sum",)
+
+    def __init__(
+        self,
+        params: Params,
+        lr: float = 1e-2,
+        lr_decay: float = 0,
+        weight_decay: float = 0,
+        initial_accumulator_value: float = 0,
+        eps: float = 1e-10,
+        foreach: bool | None = None,
+        *,
+        maximize: bool = False,
+        fused: bool | None = None,
+    ) -> None:
+        start = initial_accumulator_value
+        own = options(lr=lr, lr_decay=lr_decay, eps=eps, weight_decay=weight_decay,
+                      initial_accumulator_value=start)  # fmt: skip
+        super().__init__(params, {**own, "maximize": maximize})
+
+    def _update(self, param: Tensor, grad: Array, group: Group) -> None:
+        state, grad = self.state[param], decayed(grad, param, group)
+        lr = _scalar(group["lr"] / (1 + (count_step(state) - 1) * group["lr_decay"]), grad)
+        squares = buffer(state, "sum", grad, group["initial_accumulator_value"])
+        backend.elementwise(_adagrad, (lr, group["eps"]), squares, grad, param._array)
+
+
+def _adagrad(numbers: Any, squares: Array, grad: Array, param: Array) -> None:
+    lr, eps = numbers
+    squares += np.square(grad)
+    param -= grad / (np.sqrt(squares) + eps) * lr
+
+
+class Adadelta(Optimizer):
+    """param -= lr * delta, where delta = grad * sqrt(u + eps) / sqrt(v + eps).
+
+    u and v are running averages of delta² and grad², so a step has the units of its parameter.
+    """
+
+    _buffers = ("square_avg", "acc_delta")
+
+    def __init__(
+        self,
+        params: Params,
+        lr: float = 1.0,
+        rho: float = 0.9,
+        eps: float = 1e-6,
+        weight_decay: float = 0,
+        foreach: bool | None = None,
+        *,
+        maximize: bool = False,
+    ) -> None:
+        if rho > 1:
+            raise ValueError(f"rho must be from 0 to 1, not {rho}")
+        own = options(lr=lr, rho=rho, eps=eps, weight_decay=weight_decay)
+        super().__init__(params, {**own, "maximize": maximize})
+
+    def _update(self, param: Tensor, grad: Array, group: Group) -> None:
+        state, grad = self.state[param], decayed(grad, param, group)
+        count_step(state)
+        v = average(buffer(state, "square_avg", grad), np.square(grad), group["rho"])
+        u = buffer(state, "acc_delta", grad)
+        delta = grad * np.sqrt((u + group["eps"]) / (v + group["eps"]))
+        average(u, np.square(delta), group["rho"])
+        param._array -= delta * group["lr"]
 
 
 class RMSprop(Optimizer):
@@ -37,18 +120,17 @@ class RMSprop(Optimizer):
     def _update(self, param: Tensor, grad: Array, group: Group) -> None:
         state, alpha = self.state[param], group["alpha"]
         count_step(state)
-        if group["weight_decay"]:
-            grad = param._array * group["weight_decay"] + grad
+        grad = decayed(grad, param, group)
         v = average(buffer(state, "square_avg", grad), grad * grad, alpha)
         if group["centered"]:
             v = v - np.square(average(buffer(state, "grad_avg", grad), grad, alpha))
             v = np.maximum(v, 0)  # rounding can leave the variance of a steady gradient below 0
         change = grad / (np.sqrt(v) + group["eps"])
-        if group["momentum"]:
+        if is_cycled(group) or group["momentum"]:
             velocity = buffer(state, "momentum_buffer", grad)
-            velocity._array *= group["momentum"]
-            velocity._array += change
-            change = velocity._array
+            velocity *= group["momentum"]
+            velocity += change
+            change = velocity
         param._array -= change * group["lr"]
 
 
@@ -78,26 +160,36 @@ class Adam(Optimizer):
         if len(betas) != 2 or not all(0 <= beta < 1 for beta in betas):
             raise ValueError(f"betas must be two numbers from 0 to below 1, not {betas}")
         own = options(lr=lr, eps=eps, weight_decay=weight_decay)
+        betas = float(betas[0]), float(betas[1])
         super().__init__(params, {**own, "betas": betas, "amsgrad": amsgrad, "maximize": maximize})
 
     def _update(self, param: Tensor, grad: Array, group: Group) -> None:
         state, (beta1, beta2) = self.state[param], group["betas"]
         t = count_step(state)
-        if group["weight_decay"] and self._decoupled:
-            param._array *= 1 - group["lr"] * group["weight_decay"]
+        if not self._decoupled:
+            grad = decayed(grad, param, group)
         elif group["weight_decay"]:
-            grad = param._array * group["weight_decay"] + grad
-        m = average(buffer(state, "exp_avg", grad), grad, beta1)
-        v = average(buffer(state, "exp_avg_sq", grad), grad * grad, beta2)
-        if group["amsgrad"]:
-            largest = buffer(state, "max_exp_avg_sq", grad)
-            largest._array += np.maximum(v - largest._array, 0)
-            v = largest._array
+            param._array *= 1 - group["lr"] * group["weight_decay"]
         # Correcting lr and eps, in place of m and v, gives the same step in fewer passes.
         root = (1 - beta2**t) ** 0.5
-        change = m / (np.sqrt(v) + _scalar(group["eps"] * root, grad))
-        change *= _scalar(group["lr"] * root / (1 - beta1**t), grad)
-        param._array -= change
+        lr, eps = group["lr"] * root / (1 - beta1**t), group["eps"] * root
+        m, v = buffer(state, "exp_avg", grad), buffer(state, "exp_avg_sq", grad)
+        largest = [buffer(state, "max_exp_avg_sq", grad)] if group["amsgrad"] else []
+        numbers = _scalar(lr, grad), _scalar(eps, grad), beta1, 1 - beta1, beta2, 1 - beta2
+        backend.elementwise(_adam, numbers, m, v, grad, param._array, *largest)
+
+
+def _adam(
+    numbers: Any, m: Array, v: Array, grad: Array, param: Array, largest: Array = None
+) -> None:
+    lr, eps, beta1, rest1, beta2, rest2 = numbers
+    m *= beta1
+    m += grad * rest1
+    v *= beta2
+    v += np.square(grad) * rest2
+    if largest is not None:
+        largest[...] = v = np.maximum(v, largest)
+    param -= m / (np.sqrt(v) + eps) * lr
 
 
 def _scalar(number: Array, like: Array) -> Array:

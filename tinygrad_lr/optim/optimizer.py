@@ -1,6 +1,7 @@
 """What all optimizers share: groups of parameters, state for each one, and the loop over them."""
 
 import copy
+import math
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -12,11 +13,13 @@ from ..core.memory import note_write
 from ..core.mode import enable_grad
 from ..core.op import quiet
 from ..core.tensor import Tensor, wrap
+from ..nn.staleness import check_fresh, lend
 from ..ops.views import copies
 from ..ops.writes import refresh_copies
 
 Group = dict[str, Any]  # "params", and the options that apply to them, such as "lr"
 Params = Iterable[Tensor] | Iterable[Group]
+CYCLED = ("lr", "momentum", "betas")  # the options that OneCycleLR changes
 
 
 class Optimizer:
@@ -27,6 +30,8 @@ class Optimizer:
     def __init__(self, params: Params, defaults: dict[str, Any]) -> None:
         self.defaults, self.state = defaults, State()
         self.param_groups: list[Group] = []
+        # For each group, the epoch and rate that a schedule left it at; None until that has run.
+        self._scheduled: dict[int, tuple[int, float] | None] = {}
         given = _listed(params)
         if not given:
             raise ValueError("the optimizer got no parameters: pass it a fresh model.parameters()")
@@ -45,6 +50,8 @@ class Optimizer:
                     f"only a leaf can be trained, and this tensor is the result of {param.grad_fn}"
                     ": call requires_grad_() after the arithmetic or the .to(), not before"
                 )
+            if isinstance(param._array, np.generic):  # which could not be changed in place
+                param._array = np.asarray(param._array)
         if not set(params).isdisjoint(self._params()):
             raise ValueError("a parameter is in two groups: keep it in one")
         # Tied weights may be listed twice, but they take one step.
@@ -63,18 +70,7 @@ class Optimizer:
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Update each parameter that has a gradient. A `closure` runs first, and gives the loss."""
         loss = None if closure is None else enable_grad()(closure)()
-        written, run = [], quiet.copy().run
-        for group in self.param_groups:
-            group = backend.context.variable(group, "lr")  # so that a schedule needs no new trace
-            if type(group.get("lr")) is Tensor:
-                group = {**group, "lr": group["lr"]._array[()]}
-            for param in group["params"]:
-                if param._grad is not None:
-                    grad = -param._grad._array if group.get("maximize") else param._grad._array
-                    if type(grad) is not type(param._array):
-                        backend.same_device("step, in a parameter and its .grad,", param, grad)
-                    run(self._update, param, grad, group)
-                    written.append(param._array)
+        written = quiet.copy().run(self._update_all)
         if self.state:
             written += [
                 x._array for s in self.state.values() for x in s.values() if type(x) is Tensor
@@ -84,22 +80,45 @@ class Optimizer:
             refresh_copies(self._params())
         return loss
 
+    def _update_all(self) -> list[Array]:
+        """Returns the arrays of the parameters that moved."""
+        moved = []
+        for group in self.param_groups:
+            # What a schedule changes is a variable to the jit, so that it needs no new trace.
+            group = backend.context.variable(group, CYCLED if is_cycled(group) else ("lr",))
+            if type(group.get("lr")) is Tensor:
+                group = {**group, "lr": group["lr"]._array.reshape(())[()]}
+            for param in group["params"]:
+                if param._grad is not None:
+                    grad = backend.widened(param._grad._array)
+                    if type(grad) is not type(param._array):
+                        backend.same_device("step, in a parameter and its .grad,", param, grad)
+                    self._update(param, -grad if group.get("maximize") else grad, group)
+                    moved.append(param._array)
+        return moved
+
     def _update(self, param: Tensor, grad: Array, group: Group) -> None:
         """Move one parameter. So that `jit` can trace it, this changes arrays only with `+=` and
-        its kin, and never looks at their values or at the learning rate's."""
+        its kin, and never looks at their values or at those of the options in `CYCLED`."""
         raise NotImplementedError(f"{type(self).__name__} needs a step method")
 
     def state_dict(self) -> dict[str, Any]:
         """The state and the groups, with a number in place of each parameter."""
         numbers = {param: i for i, param in enumerate(self._params())}
-        state = {i: dict(self.state[p]) for p, i in numbers.items() if self.state.get(p)}
+        state = {i: lend(self.state[p]) for p, i in numbers.items() if self.state.get(p)}
         groups = [{**g, "params": [numbers[p] for p in g["params"]]} for g in self.param_groups]
+        for i, left in self._scheduled.items():
+            if left is not None:
+                groups[i]["scheduled"] = left
         return {"state": state, "param_groups": groups}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Go on from a copy of `state_dict`. If it does not fit, raise and change nothing."""
         if not {"state", "param_groups"} <= state_dict.keys():
             raise ValueError(f"expected an optimizer's state dict, but got keys {list(state_dict)}")
+        for entry in state_dict["state"].values():
+            for name, value in entry.items():
+                check_fresh(name, value)
         saved, state = copy.deepcopy(state_dict), State()
         groups = saved["param_groups"]
         given = [len(group["params"]) for group in groups]
@@ -117,6 +136,7 @@ class Optimizer:
                     )
                 state[param][name] = _moved(name, value, param)
         self.state = state
+        self._scheduled = {i: g.pop("scheduled") for i, g in enumerate(groups) if "scheduled" in g}
         for group, options in zip(self.param_groups, groups):
             group.update(options, params=group["params"])
 
@@ -129,13 +149,17 @@ class Optimizer:
 
 
 class State(dict[Tensor, dict[str, Any]]):
-    """A dict for each parameter, whose tensors follow it to another dtype or device."""
+    """A dict for each parameter, whose tensors follow it to another dtype or device.
+
+    For a float16 parameter they are float32, which has the range for squared gradients.
+    """
 
     def __init__(self) -> None:
         self.last_seen: dict[Tensor, tuple[Any, str]] = {}
 
     def __getitem__(self, param: Tensor) -> dict[str, Any]:
-        state, now = self.setdefault(param, {}), (param._array.dtype, param.device)
+        array = param._array
+        state, now = self.setdefault(param, {}), (array.dtype, backend.device_of(array))
         if self.last_seen.setdefault(param, now) != now:
             self.last_seen[param] = now
             state.update({name: _moved(name, value, param) for name, value in state.items()})
@@ -143,11 +167,14 @@ class State(dict[Tensor, dict[str, Any]]):
 
 
 def _moved(name: str, value: Any, param: Tensor) -> Any:
+    if isinstance(value, list):
+        return [_moved(name, item, param) for item in value]
     if not isinstance(value, Tensor):
         return value
     if name == "step":
         return value.to("cpu", np.float64)
-    return value.to(param.device, param.dtype if value.is_floating_point() else None)
+    dtype = np.promote_types(param.dtype, np.float32)
+    return value.to(param.device, dtype if value.is_floating_point() else None)
 
 
 def _listed(params: Any) -> list[Any]:
@@ -163,16 +190,27 @@ def _listed(params: Any) -> list[Any]:
 def options(**values: Any) -> dict[str, Any]:
     """The defaults of an optimizer, none of which may be negative."""
     for name, value in values.items():
-        if not value >= 0:
-            raise ValueError(f"{name} must be 0 or more, not {value}")
+        if math.prod(getattr(value, "shape", ())) != 1 or not value >= 0:
+            raise ValueError(f"{name} must be one number, 0 or more, not {value}")
     return {**values, "lr": float(values["lr"])}
 
 
-def buffer(state: dict[str, Any], name: str, like: Array) -> Tensor:
-    """`state[name]`, which starts as zeros."""
+def is_cycled(group: Group) -> bool:
+    """Whether OneCycleLR changes this group's momentum."""
+    return "max_momentum" in group
+
+
+def decayed(grad: Array, param: Tensor, group: Group) -> Array:
+    """grad + weight_decay * param, as if weight_decay * param² / 2 were part of the loss."""
+    decay = group["weight_decay"]
+    return backend.widened(param._array) * decay + grad if decay else grad
+
+
+def buffer(state: dict[str, Any], name: str, like: Array, start: float = 0) -> Array:
+    """The array in `state[name]`, which is filled with `start` at first."""
     if name not in state:
-        state[name] = wrap(backend.full(like, like.shape, 0, like.dtype))
-    return state[name]
+        state[name] = wrap(backend.full(like, like.shape, start, like.dtype))
+    return state[name]._array
 
 
 def count_step(state: dict[str, Any]) -> Array:
@@ -187,8 +225,8 @@ def count_step(state: dict[str, Any]) -> Array:
     return count
 
 
-def average(mean: Tensor, value: Array, decay: float) -> Array:
+def average(mean: Array, value: Array, decay: float) -> Array:
     """Update a running average: mean = decay * mean + (1 - decay) * value."""
-    mean._array *= decay
-    mean._array += value * (1 - decay)
-    return mean._array
+    mean *= decay
+    mean += value * (1 - decay)
+    return mean

@@ -3,7 +3,7 @@
 from .. import backend
 from ..backend import Array
 from ..core.tensor import Tensor, wrap
-from .optimizer import Group, Optimizer, Params, options
+from .optimizer import Group, Optimizer, Params, decayed, is_cycled, options
 
 
 class SGD(Optimizer):
@@ -34,9 +34,8 @@ class SGD(Optimizer):
         super().__init__(params, {**own, "nesterov": nesterov, "maximize": maximize})
 
     def _update(self, param: Tensor, grad: Array, group: Group) -> None:
-        if group["weight_decay"]:
-            grad = param._array * group["weight_decay"] + grad
-        if momentum := group["momentum"]:
+        grad, momentum = decayed(grad, param, group), group["momentum"]
+        if is_cycled(group) or momentum:
             state = self.state[param]
             if (velocity := state.get("momentum_buffer")) is None:
                 velocity = state["momentum_buffer"] = wrap(backend.copy(grad))

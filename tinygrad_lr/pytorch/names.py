@@ -20,7 +20,7 @@ FAMILIES = {
     r"nn\.modules(\.(activation|batchnorm|container|conv|distance|dropout|flatten|linear|loss|rnn"
     r"|instancenorm|module|normalization|padding|pooling|sparse|transformer|upsampling))?": ".nn",
     r"nn\.utils\.(clip_grad|convert_parameters)": ".nn.utils",
-    r"optim\.(adadelta|adagrad|adam|adamw|lbfgs|rmsprop)": ".optim",
+    r"optim\.(adadelta|adagrad|adam|adamw|rmsprop)": ".optim",
     r"utils\.data\.(dataloader|dataset|distributed|sampler|_utils(\.collate)?)": ".utils.data",
     r"vision\.datasets\.(cifar|folder|mnist|vision)": ".vision.datasets",
     r"vision\.transforms\.transforms": ".vision.transforms",

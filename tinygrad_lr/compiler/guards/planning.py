@@ -62,11 +62,11 @@ class Plan:
         replay.argument("args", recording.args, "an argument")
         replay.argument("kwargs", recording.kwargs, "an argument")
         # A learning rate is an input and not a guard, unless the user's own code looks at it.
-        seen = names.attributes & {"param_groups", *(key for _, key in settings.values())}
+        seen = names.attributes & {"param_groups", *(path[0] for _, path in settings.values())}
         ways = Counter(id(fact.value) for fact in after.facts.values())
         free = {
-            (id(group), "item", key)
-            for group, key in settings.values()
+            (id(group), "item", path[0])
+            for group, path in settings.values()
             if not seen and ways[id(group)] == 1
         }
         for subject, fact in after.facts.items():
@@ -74,8 +74,9 @@ class Plan:
                 replay.argument(replay.place(fact), recording.stores[subject], fact.path)
             elif subject not in free and subject in recording.before.facts:
                 replay.fact(fact)
-        for value, (group, key) in settings.items():
-            replay.passed[value] = replay.let(f"float({replay.name(group)}[{key!r}])", key)
+        for value, (group, path) in settings.items():
+            place = replay.name(group) + "".join(f"[{key!r}]" for key in path)
+            replay.passed[value] = replay.let(f"float({place})", path[0])
         return reached
 
     def _guard_memory(self) -> None:

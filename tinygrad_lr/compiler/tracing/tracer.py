@@ -91,7 +91,7 @@ class Trace:
         self.active = False
         self.obstacle: str | None = None
         self.writes: Counter[int] = Counter()  # by block of memory
-        self.settings: dict[Value, tuple[dict[str, Any], str]] = {}
+        self.settings: dict[Value, tuple[dict[str, Any], tuple[Any, ...]]] = {}
 
     def give_up(self, reason: str) -> None:
         """The step still finishes, so its results and effects are the eager ones."""
@@ -157,12 +157,18 @@ class Trace:
     def _drawn(self, sample: Callable[..., Array], shape: Shape, *options: Any) -> Array:
         return self.call(sample, (shape, *options))
 
-    def _variable(self, group: dict[str, Any], key: str) -> dict[str, Any]:
-        if not isinstance(group.get(key), (int, float, np.floating)):
-            return group
-        tracer = self.input(float(group[key]), weak=True)
-        tracer.value.name, self.settings[tracer.value] = key, (group, key)
-        return {**group, key: tracer}
+    def _variable(self, group: dict[str, Any], keys: tuple[str, ...]) -> dict[str, Any]:
+        return group | {key: self._setting(group[key], group, key) for key in keys if key in group}
+
+    def _setting(self, given: Any, group: dict[str, Any], *path: Any) -> Any:
+        """An input in the place of each number, which a replay reads from `group` by `path`."""
+        if type(given) is tuple:
+            return tuple(self._setting(x, group, *path, i) for i, x in enumerate(given))
+        if not isinstance(given, (int, float, np.floating)):
+            return given
+        tracer = self.input(float(given), weak=True)
+        tracer.value.name, self.settings[tracer.value] = "_".join(map(str, path)), (group, path)
+        return tracer
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:

@@ -11,7 +11,7 @@ from .dispatch import Array
 from .primitives import cast
 from .summation import total
 
-BLOCK = 3 << 14  # elements: this many of each of six arrays fit in a core's own cache
+BLOCK = 1 << 16  # elements: few enough to stay in a core's cache, enough to hide the cost of a call
 
 
 def elementwise(formula: Callable[..., None], numbers: tuple[Any, ...], *arrays: Array) -> None:

@@ -7,17 +7,7 @@ import numpy as np
 from .. import backend
 from ..backend import Array
 from ..core.tensor import Tensor
-from .optimizer import (
-    Group,
-    Optimizer,
-    Params,
-    average,
-    buffer,
-    count_step,
-    decayed,
-    is_cycled,
-    options,
-)
+from .optimizer import Group, Optimizer, Params, average, buffer, count_step, has_momentum, options
 
 
 class Adagrad(Optimizer):
@@ -41,13 +31,17 @@ class Adagrad(Optimizer):
         maximize: bool = False,
         fused: bool | None = None,
     ) -> None:
-        start = initial_accumulator_value
-        own = options(lr=lr, lr_decay=lr_decay, eps=eps, weight_decay=weight_decay,
-                      initial_accumulator_value=start)  # fmt: skip
+        own = options(
+            lr=lr,
+            lr_decay=lr_decay,
+            eps=eps,
+            weight_decay=weight_decay,
+            initial_accumulator_value=initial_accumulator_value,
+        )
         super().__init__(params, {**own, "maximize": maximize})
 
     def _update(self, param: Tensor, grad: Array, group: Group) -> None:
-        state, grad = self.state[param], decayed(grad, param, group)
+        state = self.state[param]
         lr = _scalar(group["lr"] / (1 + (count_step(state) - 1) * group["lr_decay"]), grad)
         squares = buffer(state, "sum", grad, group["initial_accumulator_value"])
         backend.elementwise(_adagrad, (lr, group["eps"]), squares, grad, param._array)
@@ -84,7 +78,7 @@ class Adadelta(Optimizer):
         super().__init__(params, {**own, "maximize": maximize})
 
     def _update(self, param: Tensor, grad: Array, group: Group) -> None:
-        state, grad = self.state[param], decayed(grad, param, group)
+        state = self.state[param]
         count_step(state)
         v = average(buffer(state, "square_avg", grad), np.square(grad), group["rho"])
         u = buffer(state, "acc_delta", grad)
@@ -120,13 +114,12 @@ class RMSprop(Optimizer):
     def _update(self, param: Tensor, grad: Array, group: Group) -> None:
         state, alpha = self.state[param], group["alpha"]
         count_step(state)
-        grad = decayed(grad, param, group)
         v = average(buffer(state, "square_avg", grad), grad * grad, alpha)
         if group["centered"]:
             v = v - np.square(average(buffer(state, "grad_avg", grad), grad, alpha))
             v = np.maximum(v, 0)  # rounding can leave the variance of a steady gradient below 0
         change = grad / (np.sqrt(v) + group["eps"])
-        if is_cycled(group) or group["momentum"]:
+        if has_momentum(group):
             velocity = buffer(state, "momentum_buffer", grad)
             velocity *= group["momentum"]
             velocity += change
@@ -142,7 +135,6 @@ class Adam(Optimizer):
     """
 
     _buffers = ("exp_avg", "exp_avg_sq", "max_exp_avg_sq")
-    _decoupled = False  # whether weight decay bypasses the gradient
 
     def __init__(
         self,
@@ -166,10 +158,6 @@ class Adam(Optimizer):
     def _update(self, param: Tensor, grad: Array, group: Group) -> None:
         state, (beta1, beta2) = self.state[param], group["betas"]
         t = count_step(state)
-        if not self._decoupled:
-            grad = decayed(grad, param, group)
-        elif group["weight_decay"]:
-            param._array *= 1 - group["lr"] * group["weight_decay"]
         # Correcting lr and eps, in place of m and v, gives the same step in fewer passes.
         root = (1 - beta2**t) ** 0.5
         lr, eps = group["lr"] * root / (1 - beta1**t), group["eps"] * root
@@ -186,10 +174,16 @@ def _adam(
     m *= beta1
     m += grad * rest1
     v *= beta2
-    v += np.square(grad) * rest2
+    squares = np.square(grad)
+    squares *= rest2
+    v += squares
     if largest is not None:
         largest[...] = v = np.maximum(v, largest)
-    param -= m / (np.sqrt(v) + eps) * lr
+    size = np.sqrt(v)
+    size += eps
+    change = m / size
+    change *= lr
+    param -= change
 
 
 def _scalar(number: Array, like: Array) -> Array:
@@ -199,8 +193,6 @@ def _scalar(number: Array, like: Array) -> Array:
 
 class AdamW(Adam):
     """Adam, with the decay applied straight to the weights: param *= 1 - lr * weight_decay."""
-
-    _decoupled = True
 
     def __init__(
         self,
@@ -213,3 +205,7 @@ class AdamW(Adam):
         **more: Any,
     ) -> None:
         super().__init__(params, lr, betas, eps, weight_decay, amsgrad, **more)
+
+    def _decay(self, param: Tensor, grad: Array, group: Group) -> Array:
+        param._array *= 1 - group["lr"] * group["weight_decay"]
+        return grad

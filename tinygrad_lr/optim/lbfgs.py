@@ -4,7 +4,9 @@ from collections.abc import Callable
 from typing import Any
 
 from .. import backend
+from ..backend import Array
 from ..core.mode import enable_grad, no_grad
+from ..core.op import quiet
 from ..core.tensor import Tensor, wrap
 from ..ops.creation import zeros_like
 from ..ops.shapes import cat
@@ -116,17 +118,19 @@ def _next_step(state: dict[str, Any], grad: Tensor, group: Group) -> tuple[Tenso
         for name, latest in [("old_stps", s), ("old_dirs", y), ("ro", 1 / curvature)]:
             kept = [*state[name], latest]
             state[name] = kept[max(0, len(kept) - group["history_size"]) :]
-        state["H_diag"] = curvature / y.dot(y)
-    return _inverse_hessian_times(-grad, state), float(group["lr"])
+        state["H_diag"] = (curvature / y.dot(y)).item()
+    direction = quiet.copy().run(_inverse_hessian_times, -grad._array, state)
+    return wrap(direction), float(group["lr"])
 
 
-def _inverse_hessian_times(vector: Tensor, state: dict[str, Any]) -> Tensor:
-    """The two-loop recursion, which never forms H."""
-    history, alphas = list(zip(state["old_stps"], state["old_dirs"], state["ro"])), []
+def _inverse_hessian_times(vector: Array, state: dict[str, Any]) -> Array:
+    """The two-loop recursion, which never forms H. It overwrites `vector`."""
+    columns = [[x._array for x in state[name]] for name in ("old_stps", "old_dirs", "ro")]
+    history, alphas = list(zip(*columns)), []
     for s, y, rho in reversed(history):
-        alphas.append(rho * s.dot(vector))
-        vector = vector - alphas[-1] * y
-    vector = vector * state["H_diag"]
+        alphas.append(rho * (s @ vector))
+        vector -= alphas[-1] * y
+    vector *= state["H_diag"]
     for s, y, rho in history:
-        vector = vector + (alphas.pop() - rho * y.dot(vector)) * s
+        vector += (alphas.pop() - rho * (y @ vector)) * s
     return vector

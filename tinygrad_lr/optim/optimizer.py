@@ -85,17 +85,25 @@ class Optimizer:
         moved = []
         for group in self.param_groups:
             # What a schedule changes is a variable to the jit, so that it needs no new trace.
-            group = backend.context.variable(group, CYCLED if is_cycled(group) else ("lr",))
+            group = backend.context.variable(group, CYCLED if "max_momentum" in group else ("lr",))
             if type(group.get("lr")) is Tensor:
                 group = {**group, "lr": group["lr"]._array.reshape(())[()]}
+            maximize, decays = group.get("maximize"), group.get("weight_decay")
             for param in group["params"]:
                 if param._grad is not None:
-                    grad = backend.widened(param._grad._array)
+                    grad = param._grad._array
                     if type(grad) is not type(param._array):
                         backend.same_device("step, in a parameter and its .grad,", param, grad)
-                    self._update(param, -grad if group.get("maximize") else grad, group)
+                    if grad.dtype.itemsize == 2:
+                        grad = backend.widened(grad)
+                    grad = -grad if maximize else grad
+                    self._update(param, self._decay(param, grad, group) if decays else grad, group)
                     moved.append(param._array)
         return moved
+
+    def _decay(self, param: Tensor, grad: Array, group: Group) -> Array:
+        """grad + weight_decay * param, as if weight_decay * param² / 2 were part of the loss."""
+        return backend.widened(param._array) * group["weight_decay"] + grad
 
     def _update(self, param: Tensor, grad: Array, group: Group) -> None:
         """Move one parameter. So that `jit` can trace it, this changes arrays only with `+=` and
@@ -195,15 +203,9 @@ def options(**values: Any) -> dict[str, Any]:
     return {**values, "lr": float(values["lr"])}
 
 
-def is_cycled(group: Group) -> bool:
-    """Whether OneCycleLR changes this group's momentum."""
-    return "max_momentum" in group
-
-
-def decayed(grad: Array, param: Tensor, group: Group) -> Array:
-    """grad + weight_decay * param, as if weight_decay * param² / 2 were part of the loss."""
-    decay = group["weight_decay"]
-    return backend.widened(param._array) * decay + grad if decay else grad
+def has_momentum(group: Group) -> bool:
+    """One that OneCycleLR changes counts whatever its value, at which the jit must not look."""
+    return "max_momentum" in group or group["momentum"] != 0
 
 
 def buffer(state: dict[str, Any], name: str, like: Array, start: float = 0) -> Array:

@@ -3,7 +3,7 @@
 from .. import backend
 from ..backend import Array
 from ..core.tensor import Tensor, wrap
-from .optimizer import Group, Optimizer, Params, decayed, is_cycled, options
+from .optimizer import Group, Optimizer, Params, has_momentum, options
 
 
 class SGD(Optimizer):
@@ -34,9 +34,8 @@ class SGD(Optimizer):
         super().__init__(params, {**own, "nesterov": nesterov, "maximize": maximize})
 
     def _update(self, param: Tensor, grad: Array, group: Group) -> None:
-        grad, momentum = decayed(grad, param, group), group["momentum"]
-        if is_cycled(group) or momentum:
-            state = self.state[param]
+        if has_momentum(group):
+            state, momentum = self.state[param], group["momentum"]
             if (velocity := state.get("momentum_buffer")) is None:
                 velocity = state["momentum_buffer"] = wrap(backend.copy(grad))
             else:

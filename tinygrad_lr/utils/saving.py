@@ -8,7 +8,6 @@ import io
 import json
 import os
 import zlib
-from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
@@ -22,7 +21,7 @@ from .files import replacing
 
 VERSION = "1"
 KEYS = ("tinygrad_lr.version", "tinygrad_lr.structure", "tinygrad_lr.crc32")
-DTYPES = {"F16": "<f2", "F32": "<f4", "F64": "<f8", "BOOL": "?"} | {
+DTYPES = {"F16": "<f2", "F32": "<f4", "F64": "<f8", "BOOL": "?", "BF16": "<u2"} | {
     f"{kind}{8 * size}": f"<{kind.lower()}{size}" for kind in "IU" for size in (1, 2, 4, 8)
 }
 Arrays = dict[str, Any]
@@ -85,28 +84,40 @@ def _check_file(f: Any, method: str, usage: str) -> None:
 
 
 def _read(f: File) -> tuple[Arrays, dict[str, str]]:
-    data = Path(f).read_bytes() if isinstance(f, (str, os.PathLike)) else f.read()
-    if not data:
-        raise ValueError(f"{f} is damaged or empty. If it was just written to, call seek(0) first.")
+    """safetensors checks the file. We read its arrays, since it has no NumPy form for bfloat16."""
     try:
-        entries = dict(safetensors.deserialize(data))  # type: ignore[no-untyped-call]
+        if isinstance(f, (str, os.PathLike)):
+            with open(f, "rb") as file, safetensors.safe_open(f, "numpy"):
+                return _contents(file, f)
+        if not (data := f.read()):
+            raise ValueError(f"{f} is at its end: if it was just written to, call seek(0) first")
+        safetensors.deserialize(data)  # type: ignore[no-untyped-call]
+        return _contents(io.BytesIO(data), f)
     except safetensors.SafetensorError as error:
         raise ValueError(
             f"{f} is damaged, or is not a safetensors file ({error}). If torch.save wrote it, "
             "write it again with safetensors.torch.save_file."
         ) from None
-    header = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])
-    arrays = {name: _array(f, **entries[name]) for name in sorted(entries)}
-    return arrays, header.get("__metadata__") or {}
 
 
-def _array(f: File, dtype: str, shape: list[int], data: bytearray) -> Any:
-    if dtype == "BF16":  # the upper half of a float32
-        bits = np.left_shift(np.frombuffer(data, "<u2"), 16, dtype=np.uint32)
-        return bits.view(np.float32).reshape(shape)
-    if dtype not in DTYPES:
-        raise ValueError(f"{f} holds {dtype}, which tensors lack: convert it with .float() first")
-    return np.frombuffer(data, DTYPES[dtype]).reshape(shape)
+def _contents(file: io.BufferedIOBase, f: File) -> tuple[Arrays, dict[str, str]]:
+    header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
+    metadata, start, arrays = header.pop("__metadata__", None) or {}, file.tell(), {}
+    for name, entry in sorted(header.items()):
+        if (dtype := entry["dtype"]) not in DTYPES:
+            raise ValueError(f"{f} holds {dtype}, which tensors lack: convert it with .float()")
+        array = np.zeros(entry["shape"], DTYPES[dtype])
+        file.seek(start + entry["data_offsets"][0])
+        file.readinto(array.reshape(-1).data)
+        arrays[name] = _from_bfloat16(array) if dtype == "BF16" else array
+    return arrays, metadata
+
+
+def _from_bfloat16(bits: Any) -> Any:
+    """A bfloat16 is the upper half of a float32."""
+    wide = bits.astype(np.uint32)
+    wide <<= 16
+    return wide.view(np.float32)
 
 
 def _encode(value: Any, path: tuple[Any, ...], arrays: Arrays, names: dict[int, str]) -> Any:

@@ -220,6 +220,28 @@ def test_float16_weights_take_the_steps_of_float32_ones(name, options):
     close(*runs, 2e-3, 2e-3)
 
 
+@each_optimizer
+def test_float16_with_clipping_under_the_jit(name, options):
+    def train(wrap):
+        w, slopes = T([1.0] * 4, dtype=tl.float16), tl.tensor([0, 0.001, 6e4, -6e4]).to(tl.float16)
+        optimizer = getattr(tl.optim, name)([w], **options)
+
+        @wrap
+        def step():
+            optimizer.zero_grad()
+            w.backward(slopes)
+            norm = tl.nn.utils.clip_grad_norm_([w], 2)
+            tl.nn.utils.clip_grad_value_([w], 1.25)
+            optimizer.step()
+            return norm
+
+        close([step().item() for _ in range(4)], [6e4 * 2**0.5] * 4)
+        close(w.grad, [0, 0, 1.25, -1.25])
+        return w
+
+    close(train(lambda f: tl.jit(f, backend="numpy")), train(lambda f: f), 1e-3)
+
+
 @pytest.mark.parametrize("name, options", [("Adam", {"amsgrad": True}), ("Adagrad", {})])
 @pytest.mark.parametrize("shape", [(100_001,), (333, 301), (2, 60_000)])
 def test_a_large_parameter_moves_as_its_parts_would(name, options, shape):

@@ -57,4 +57,4 @@ def _norm(x: Array, p: float) -> Array:
 
 def widened(x: Array) -> Array:
     """`x`, or float32 in place of float16, in which 0.0001² is 0 and 256² is inf."""
-    return cast(x, np.float32) if x.dtype.char == "e" else x
+    return cast(x, np.dtype("float32")) if x.dtype.char == "e" else x

@@ -233,7 +233,7 @@ def main():
     if unknown := set(names) - set(FEATURES):
         parser.error(f"no feature is called {unknown.pop()}: see --help")
     with tempfile.TemporaryDirectory() as folder:
-        set_environment(folder)
+        set_environment()
         in_new_process(print_table, names, folder)
 
 

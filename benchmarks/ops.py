@@ -154,7 +154,7 @@ def main(words):
         row(name, [pair])
     if {"per-sample, loop", "per-sample, vmap"} <= times.keys():
         gain = times["per-sample, loop"][0] / times["per-sample, vmap"][0]
-        print(f"vmap is {gain:.0f} times as fast as our own loop (target: 10)")
+        print(f"vmap is {gain:.0f} times as fast as our own loop")
 
 
 if __name__ == "__main__":

@@ -181,6 +181,9 @@ def overlap(values: Array, axis: int, lengths: Shape, stride: Shape, dilation: S
     shape = (*values.shape[:axis], *lengths, *values.shape[axis + 2 * len(lengths) :])
     out = full(values, shape, 0, values.dtype)
     places = windows(out, axis, size, stride, dilation)
+    if all(d * (k - 1) < s for k, s, d in zip(size, stride, dilation)):  # no two windows meet
+        places[...] = values
+        return out
     for offset in np.ndindex(*size):  # the windows never collide at one offset
         key = (slice(None),) * axis + offset
         place = places[key]

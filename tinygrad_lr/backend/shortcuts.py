@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from .devices import arange
-from .dispatch import Array
+from .dispatch import Array, Shape
 from .primitives import keep
 from .summation import total
 
@@ -27,6 +27,34 @@ def matmul(a: Array, b: Array) -> Array:
     if type(a) is type(b) is np.ndarray and 1 < a.size < 10_000 and 1 < b.size < 10_000:
         return a.dot(b)  # it costs half as much, but would lose a NaN times a lone 0
     return a @ b
+
+
+def plus_bias(fresh: Array, bias: Array) -> Array:
+    """fresh + bias, if there is a bias. The sum may overwrite `fresh`, whose shape it must have."""
+    if bias is None:
+        return fresh
+    if type(fresh) is type(bias) is np.ndarray and fresh.size > 4096:
+        return np.add(fresh, bias, out=fresh)
+    return fresh + bias
+
+
+def at_least_zero(x: Array) -> Array:
+    """max(x, 0)"""
+    if plain(x) and x.size > 4096 and x.dtype.kind == "f":
+        return x.clip(0, math.inf)  # against one number, maximum has no vector instructions
+    return np.maximum(x, 0)
+
+
+def total_of_products(a: Array, b: Array, axes: Shape) -> Array:
+    """total(a * b, axes, True), for arrays of one shape."""
+    if plain(a, b) and a.size > 4096 and a.strides == b.strides and a.dtype.char in "fd":
+        others = [axis for axis in range(a.ndim) if axis not in axes]
+        order = others + sorted(axes, key=lambda axis: -a.strides[axis])
+        count = math.prod(a.shape[axis] for axis in axes)
+        if a.transpose(order).flags.c_contiguous and 8 <= count <= 1 << 17:  # longer ones drift
+            sums = np.vecdot(*(x.transpose(order).reshape(-1, count) for x in (a, b)))
+            return sums.reshape([1 if axis in axes else n for axis, n in enumerate(a.shape)])
+    return total(a * b, axes, True)
 
 
 def surely_within(x: Array, low: float, high: float) -> bool:

@@ -27,10 +27,8 @@ def total(x: Array, axes: Shape, keepdims: bool) -> Array:
     order = sorted(range(x.ndim), key=lambda axis: -x.strides[axis])
     kept = [axis for axis in order if axis not in axes]
     stored, count = x.transpose(order), math.prod(x.shape[axis] for axis in axes)
-    if stored.flags.c_contiguous and kept and order[: len(kept)] == kept and count <= BLOCK:
-        sums = stored.reshape(-1, count) @ ONES[x.dtype.char][:count]
-    elif stored.flags.c_contiguous and order[: len(kept)] == kept:
-        sums = np.add.reduce(stored.reshape(-1, count), 1)
+    if stored.flags.c_contiguous and order[: len(kept)] == kept:
+        sums = _add_columns(stored.reshape(-1, count))
     elif stored.flags.c_contiguous and order[len(axes) :] == kept:
         sums = _add_rows(stored.reshape(count, -1))
     else:
@@ -40,6 +38,17 @@ def total(x: Array, axes: Shape, keepdims: bool) -> Array:
         sums = sums.reshape([x.shape[axis] for axis in kept]).transpose(np.argsort(kept))
     shape = [n if axis in kept else 1 for axis, n in enumerate(x.shape) if keepdims or axis in kept]
     return sums.reshape(shape)
+
+
+def _add_columns(rows: Array) -> Array:
+    """Add along each row of a matrix. A product with ones is the quickest way, block by block."""
+    ones, count = ONES[rows.dtype.char], rows.shape[1]
+    if count <= BLOCK:
+        return rows @ ones[:count]
+    block = math.gcd(count, BLOCK)
+    if block >= 32:
+        rows = (rows.reshape(-1, block) @ ones[:block]).reshape(len(rows), -1)
+    return np.add.reduce(rows, 1)
 
 
 def _add_rows(rows: Array) -> Array:

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from ..backend import Array, keep
+from ..backend.shortcuts import at_least_zero
 from ..core.op import apply, op
 from ..core.tensor import Tensor
 from .arithmetic import Operand, flat
@@ -24,7 +25,7 @@ def _(grad: Array, input: Array) -> Array:
 @op(integers=True)
 def relu(input: Array) -> Array:
     """max(input, 0)"""
-    return np.maximum(input, 0)
+    return at_least_zero(input)
 
 
 @relu.derivative("input")

@@ -152,6 +152,12 @@ def _same_shape(d: Draw, low: float = -3, high: float = 3) -> Args:
     return d.floats(shape, low, high), d.floats(shape, low, high)
 
 
+def _affine(d: Draw) -> Args:
+    x, axes = _over_axes(d)
+    shape = tuple(1 if i in axes else n for i, n in enumerate(x.shape))
+    return x, d.floats(shape), d.pick(d.floats(shape), None), axes
+
+
 def _dropout(d: Draw) -> Args:
     x, chance = _same_shape(d)
     return x, chance > -1, 1.5
@@ -202,8 +208,10 @@ SAMPLERS: dict[str, Callable[[Draw], Args]] = {
     **dict.fromkeys(["max_pool", "sum_pool"], _pool),
     **dict.fromkeys(["var", "std"], lambda d: (*_reduction(d), d.pick(1, 2.5))),
     "add_at": _add_at,
+    "affine": _affine,
     "assign": _assign,
     "binary_cross_entropy": lambda d: _same_shape(d, 0.1, 0.9),
+    "binary_cross_entropy_with_logits": _same_shape,
     "bitwise_not": lambda d: _bits(d, 1),
     "cast": lambda d: (d.floats(d.shape()), np.dtype(d.pick("float64", "float32", "int64"))),
     "cat": _cat,

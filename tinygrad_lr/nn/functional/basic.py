@@ -3,7 +3,7 @@
 import numpy as np
 
 from ...backend import Array, cast, check_range, keep
-from ...backend.shortcuts import matches, matmul
+from ...backend.shortcuts import matches, matmul, plus_bias
 from ...core.op import apply, op
 from ...core.tensor import Tensor, wrap
 from ...ops.indexing import _index
@@ -23,8 +23,7 @@ def linear(input: Array, weight: Array, bias: Array = None) -> Array:
         raise ValueError("the weight must be a matrix, and the bias a vector")
     if weight.dtype.kind == "b":
         raise TypeError("it takes numbers, not booleans: convert with .float()")
-    out = matmul(input, weight.T)
-    return out if bias is None else out + bias
+    return plus_bias(matmul(input, weight.T), bias)
 
 
 @linear.derivative("input")

@@ -5,10 +5,11 @@ import math
 import numpy as np
 
 from ...backend import Array, Shape, arange, cast, check_range, keep, same_device, take, total
-from ...backend.shortcuts import matches, surely_within
+from ...backend.shortcuts import at_least_zero, matches, surely_within
 from ...core.op import apply, op
 from ...core.tensor import Tensor, wrap
 from ...ops.reductions import _log_softmax
+from ...ops.smooth import sigmoid
 from .activations import logsigmoid
 from .basic import integers, probability
 from .precision import sums_in_float32
@@ -57,6 +58,22 @@ def binary_cross_entropy(
     return reduced(_weighted(_binary_cross_entropy(input, target), weight), reduction)
 
 
+@op
+def _binary_cross_entropy_with_logits(input: Array, target: Array) -> Array:
+    return at_least_zero(input) - input * target + np.log1p(np.exp(-np.abs(input)))
+
+
+@_binary_cross_entropy_with_logits.derivative("input")
+def with_logits_grad_input(grad: Array, input: Array, target: Array) -> Array:
+    moderate = np.clip(input, -87, 87)  # an exp that overflows would spoil the next derivative
+    return (sigmoid.forward(moderate) - target) * grad
+
+
+@_binary_cross_entropy_with_logits.derivative("target")
+def with_logits_grad_target(grad: Array, input: Array) -> Array:
+    return -input * grad
+
+
 @sums_in_float32
 def binary_cross_entropy_with_logits(
     input: Tensor,
@@ -68,8 +85,10 @@ def binary_cross_entropy_with_logits(
 ) -> Tensor:
     """`binary_cross_entropy` of sigmoid(input), accurate for scores of any size."""
     check_shapes("binary_cross_entropy_with_logits", input, target)
-    yes = _weighted(target * logsigmoid(input), pos_weight)
-    return reduced(_weighted((target - 1.0) * logsigmoid(-input) - yes, weight), reduction)
+    losses = _binary_cross_entropy_with_logits(input, target)
+    if pos_weight is not None:  # which multiplies the term -target * log(sigmoid(input))
+        losses = losses + _weighted(target * logsigmoid(input), 1.0 - pos_weight)
+    return reduced(_weighted(losses, weight), reduction)
 
 
 def _weighted(losses: Tensor, weight: Tensor | None) -> Tensor:

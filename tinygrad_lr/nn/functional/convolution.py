@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from ...backend import Array, Shape
+from ...backend.shortcuts import plus_bias
 from ...backend.sliding import Window, sliding_sum
 from ...core.op import apply, op
 from ...core.tensor import Tensor
@@ -30,7 +31,7 @@ def per_axis(name: str, sizes: Any, axes: int, least: int = 1) -> Shape:
 @op(integers=True)
 def _convolution(input: Array, weight: Array, bias: Array, window: Window, groups: int) -> Array:
     out = sliding_sum("o c k, n c p+k -> n o p", weight, input, window, groups)
-    return out if bias is None else out + per_channel(bias, out.ndim)
+    return out if bias is None else plus_bias(out, bias.reshape((-1, *[1] * (out.ndim - 2))))
 
 
 @_convolution.derivative("input")
@@ -73,11 +74,6 @@ def transposed_convolution_grad_weight(
     grad: Array, input: Array, weight_shape: Shape, window: Window, groups: int
 ) -> Array:
     return sliding_sum("n o p, n c p+k -> o c k", input, grad, window, groups, weight_shape)
-
-
-def per_channel(x: Array, ndim: int) -> Array:
-    """A number for each channel, shaped to broadcast over (batch, channels, ...) of `ndim` axes."""
-    return x if ndim == 2 else x.reshape((x.shape[0], *[1] * (ndim - 2)))
 
 
 def check_numbers(name: str, input: Tensor) -> None:

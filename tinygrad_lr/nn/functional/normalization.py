@@ -7,14 +7,19 @@ from typing import Any
 import numpy as np
 
 from ...backend import Array, Shape, same_device, total
+from ...backend.shortcuts import plus_bias, total_of_products
 from ...core.mode import no_grad
 from ...core.op import op
 from ...core.tensor import Tensor, wrap
 from .precision import sums_in_float32
 
 
+def _count(x: Array, axes: Shape) -> int:
+    return math.prod([x.shape[axis] for axis in axes])
+
+
 def _mean(x: Array, axes: Shape) -> Array:
-    return total(x, axes, True) / math.prod([x.shape[axis] for axis in axes])
+    return total(x, axes, True) / _count(x, axes)
 
 
 @op
@@ -23,19 +28,57 @@ def _centre(input: Array, axes: Shape) -> Array:
 
 
 @_centre.derivative("input")
-def _(grad: Array, axes: Shape) -> Array:
+def centre_grad(grad: Array, axes: Shape) -> Array:
     return grad - _mean(grad, axes)
 
 
 @op
 def _mean_square(input: Array, axes: Shape) -> Array:
     """The variance of centred values. mean(x ** 2) - mean(x) ** 2 would lose its digits."""
-    return _mean(input * input, axes)
+    return total_of_products(input, input, axes) / _count(input, axes)
 
 
 @_mean_square.derivative("input")
-def _(grad: Array, input: Array, axes: Shape) -> Array:
-    return input * (2 * grad / math.prod([input.shape[axis] for axis in axes]))
+def mean_square_grad(grad: Array, input: Array, axes: Shape) -> Array:
+    return input * (2 * grad / _count(input, axes))
+
+
+@op
+def _affine(input: Array, weight: Array, bias: Array, axes: Shape) -> Array:
+    """input * weight + bias, where the last two are the same all along `axes`."""
+    return plus_bias(input * weight, bias)
+
+
+@_affine.derivative("input")
+def affine_grad_input(grad: Array, weight: Array) -> Array:
+    return grad * weight
+
+
+@_affine.derivative("weight")
+def affine_grad_weight(grad: Array, input: Array, axes: Shape) -> Array:
+    return total_of_products(grad, input, axes)  # in one pass, where `*` would leave a second
+
+
+@_affine.derivative("bias")
+def affine_grad_bias(grad: Array) -> Array:
+    return grad
+
+
+def over_rms(input: Tensor, axes: Shape, eps: float) -> Tensor:
+    """input / sqrt(mean(input ** 2) + eps), with the mean over `axes`."""
+    return _affine(input, (_mean_square(input, axes) + eps).rsqrt(), None, axes)
+
+
+def standardized(input: Tensor, axes: Shape, eps: float) -> Tensor:
+    """`input` with a mean of 0 and a variance of 1 over `axes`."""
+    return over_rms(_centre(input, axes), axes, eps)
+
+
+def affine(input: Tensor, weight: Tensor | None, bias: Tensor | None, axes: Shape) -> Tensor:
+    """input * weight + bias. Either may be missing, and both are broadcast along `axes`."""
+    if weight is None:
+        return input if bias is None else input + bias
+    return _affine(input, weight, bias, axes)
 
 
 def _follow(running: Tensor | None, batch: Array, momentum: Any) -> None:
@@ -65,10 +108,9 @@ def layer_norm(
         raise ValueError(f"layer_norm takes a shape that ends in {shape}, not {input.shape}")
     _check("layer_norm", input, shape, weight, bias)
     axes = tuple(range(input.ndim - len(shape), input.ndim))
-    centred = _centre(input, axes)
-    out = centred * (_mean_square(centred, axes) + eps).rsqrt()
-    out = out if weight is None else out * weight
-    return out if bias is None else out + bias
+    return affine(
+        standardized(input, axes, eps), weight, bias, tuple(range(input.ndim - len(shape)))
+    )
 
 
 @sums_in_float32
@@ -90,10 +132,10 @@ def batch_norm(
     same_device("batch_norm", input, running_mean, running_var)
     _check("batch_norm", input, input.shape[1:2], running_mean, running_var, weight, bias)
     axes = (0, *range(2, input.ndim))
-    count = math.prod(input.shape[axis] for axis in axes)
+    count = _count(input, axes)
 
-    def per_channel(x: Tensor) -> Tensor:
-        return x if input.ndim == 2 else x.reshape(-1, *[1] * (input.ndim - 2))
+    def spread(x: Tensor) -> Tensor:
+        return x.reshape(1, -1, *[1] * (input.ndim - 2))
 
     if training:
         if count < 2:
@@ -109,10 +151,10 @@ def batch_norm(
     elif running_mean is None or running_var is None:
         raise ValueError("batch_norm needs running_mean and running_var, or training=True")
     else:
-        centred, variance = input - per_channel(running_mean), per_channel(running_var)
-    scale = (variance + eps).rsqrt()
-    out = centred * (scale if weight is None else scale * per_channel(weight))
-    return out if bias is None else out + per_channel(bias)
+        centred, variance = input - spread(running_mean), spread(running_var)
+    scale = (variance.to(centred.dtype) + eps).rsqrt()
+    scale = scale if weight is None else scale * spread(weight)
+    return _affine(centred, scale, None if bias is None else spread(bias), axes)
 
 
 @sums_in_float32

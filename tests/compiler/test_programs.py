@@ -3,6 +3,7 @@
 import functools
 import math
 import os
+import random
 import subprocess
 import sys
 import tracemalloc
@@ -17,7 +18,8 @@ from samples.ops import OPS, softplus
 
 import tinygrad_lr as tl
 from tinygrad_lr import nn
-from tinygrad_lr.compiler.targets.cpu import scalars
+from tinygrad_lr.backend import overlap, windows
+from tinygrad_lr.compiler.targets.cpu import cuts, groups, machine_code, scalars, tasks, threads
 from tinygrad_lr.testing.sampling import has_rule
 
 F = nn.functional
@@ -143,6 +145,14 @@ UPDATES = [
 
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_random_chains_of_views_reductions_and_writes(backend):
+    random_chains(backend, 60 if backend == "numpy" else 4)
+
+
+def test_random_chains_on_any_machine(machine):
+    random_chains("numba", 3)
+
+
+def random_chains(backend, examples):
     moves = st.lists(
         st.tuples(st.sampled_from(MOVES), st.integers(1, 2), st.integers(1, 9)),
         min_size=6,
@@ -150,7 +160,7 @@ def test_random_chains_of_views_reductions_and_writes(backend):
     )
     updates = st.lists(st.sampled_from(UPDATES), min_size=2, max_size=5)
 
-    @settings(max_examples=(60 if backend == "numpy" else 10) * EFFORT, phases=[Phase.generate])
+    @settings(max_examples=examples * EFFORT, phases=[Phase.generate])
     @given(moves, updates, st.sampled_from([(4, 6), (1, 3), (18, 20), (33, 2)]))
     def check(moves, updates, shape):
         def make(wrap):
@@ -302,6 +312,147 @@ def test_native_ufuncs_match_numpy_in_every_dtype(dtype):
         return lambda: fast(tl.tensor(x[:, None]), tl.tensor(x))
 
     compare(make, "numba", calls=2, rtol=1e-6, atol=0)
+
+
+@pytest.mark.cpu_only("CuPy has other rules for these corners than NumPy")
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_native_code_agrees_with_numpy_on_the_sign_of_zero_and_on_roots(dtype):
+    x = np.array([0.0, -0.0, 1.5, -1.5, -0.25, np.inf, -np.inf], dtype)
+    ufuncs = [getattr(np, name, None) for name in scalars.ANY_DTYPE + scalars.FLOATS_ONLY]
+    ufuncs = [f for f in ufuncs if f and f"{'d' * f.nin}->d" in f.types]
+    ops = [tl.op(lambda a, b, f=f: f(*[a, b][: f.nin])) for f in ufuncs]
+
+    def functions(a, b, half):
+        powers = [a**n for n in (0.5, -0.5, 2, 3, 4, -1, 0, half, half * 3)]
+        return [*(op(a, b) for op in ops), *powers, a.erf(), a.relu(), a * 0, a[1].sum(), 0 - a]
+
+    arguments = tl.tensor(x[:, None]), tl.tensor(x), tl.tensor(dtype(0.5))
+    fast = tl.jit(functions, backend="numba")
+    fast(*arguments)
+    for i, (got, expected) in enumerate(zip(fast(*arguments), functions(*arguments))):
+        close(got, expected, 1e-6, 1e-7)
+        zeros = host(expected) == 0
+        assert (np.signbit(host(got)) == np.signbit(host(expected)))[zeros].all(), i
+
+
+@pytest.fixture(params=[(1, 64), (2, 32), (3, 64), (5, 16)], ids="{0[0]} threads, {0[1]} B".format)
+def machine(request, monkeypatch):
+    """So many threads, vectors of at most so many bytes, and a cache that small arrays overflow."""
+    count, width = request.param
+    lacking = {64: (), 32: ("+avx512", "+avx10"), 16: ("+avx", "+fma", "+f16c", "+vaes", "+vpcl")}
+    features = machine_code.features().split(",")
+    features.sort(key=lambda name: name.startswith(lacking[width]))  # the last word counts
+    features = [f"-{name[1:]}" if name.startswith(lacking[width]) else name for name in features]
+    monkeypatch.setattr(machine_code, "features", lambda: ",".join(features))
+    monkeypatch.setattr(threads, "count", lambda: count)
+    for module, limits in {
+        groups: {"WORTH_SHARING": 300, "WORTH_A_PART": 50, "CACHED": 1 << 13},
+        cuts: {"CACHED": 1 << 13, "RUN": 4, "TERMS": 1},
+    }.items():
+        for name, limit in limits.items():
+            monkeypatch.setattr(module, name, limit)
+    return random.Random(count)
+
+
+def laid_out(pick, shape, dtype):
+    """A leaf, and a function that makes of it a view of `shape` with awkward strides."""
+    order = pick.sample(range(len(shape)), len(shape))
+    order = pick.choice([order, sorted(order)])
+    steps = [pick.choice([1, 1, 1, 1, 2]) for _ in shape]
+    leaf = tl.randn([shape[i] * steps[i] + 1 for i in order], dtype=dtype).requires_grad_()
+    key = tuple(slice(1, None, step) for step in steps)
+    return leaf, lambda: leaf.permute(*np.argsort(order).tolist())[key]
+
+
+def random_product(pick):
+    sizes = [1, 2, 7, 16, 17, 33, 48, 64, 65, 130]
+    (m, k, n), batch = pick.choices(sizes, k=3), pick.choice([(), (), (3,), (2, 3)])
+    k = pick.choice([k, k, 1100])
+    return [(*batch, m, k), (*batch[pick.randrange(3) :], k, n), (n,)], lambda a, b, c: a @ b + c
+
+
+def random_convolution(pick):
+    count, (size, stride, gap) = pick.choice([1, 1, 2]), pick.choices([1, 1, 2, 3], k=3)
+    images, inputs, outputs = pick.choice([1, 3, 16, 20]), *pick.choices([1, 3, 8, 17], k=2)
+    image = (images, inputs * count, pick.randint(7, 9), pick.randint(7, 12))
+    options = {"stride": stride, "padding": pick.randrange(3), "dilation": gap, "groups": count}
+    if pick.random() < 0.25:
+        weight, function = (inputs * count, outputs, size, 3), F.conv_transpose2d
+    else:
+        weight, function = (outputs * count, inputs, size, 3), F.conv2d
+    return [image, weight, (outputs * count,)], functools.partial(function, **options)
+
+
+AFTERWARDS = [
+    lambda y: y.relu(),
+    lambda y: y.softmax(-1),
+    lambda y: y.log_softmax(0),
+    lambda y: F.layer_norm(y, y.shape[-1:]),
+    lambda y: F.batch_norm(y.expand(2, *y.shape), None, None, training=True),
+    lambda y: y.mT.contiguous() * y.mT.flip(0),
+    lambda y: F.max_pool2d(y.expand(1, *y.shape[-3:]) if y.ndim < 4 else y, 2, ceil_mode=True),
+    lambda y: y[tl.arange(2 * len(y) + 1) % len(y)],
+    lambda y: y / y.abs().sum().add(1).sqrt(),
+]
+
+
+@pytest.mark.parametrize("kind", [random_product, random_convolution])
+def test_random_products_and_what_follows_them_on_any_machine(kind, machine):
+    for _ in range(3 * EFFORT):
+        shapes, function = kind(machine)
+        dtype, seed = machine.choice([tl.float32, tl.float64]), machine.random()
+        # In float32, a value near 0 could fall on either side of a corner, so those get none.
+        after = machine.choice(AFTERWARDS if dtype == tl.float64 else AFTERWARDS[1:3])
+
+        def make(wrap, shapes=shapes, function=function, dtype=dtype, seed=seed, after=after):
+            pick = random.Random(seed)
+            leaves, views = zip(*(laid_out(pick, shape, dtype) for shape in shapes))
+
+            def step():
+                out = function(
+                    *(view() / 4 for view in views) if seed < 0.3 else (v() for v in views)
+                )
+                out = after(out / math.prod(shapes[1]) ** 0.25)
+                return [out.detach(), *tl.autograd.grad(out.sin().sum(), leaves)]
+
+            return wrap(step)
+
+        tolerance = 1e-3 if dtype == tl.float32 else 1e-8
+        compare(make, "numba", calls=2, rtol=tolerance, atol=tolerance)
+
+
+@pytest.mark.cpu_only("it looks at the CPU's kernels")
+def test_a_users_convolution_and_its_gradients_copy_no_windows(monkeypatch):
+    @tl.op
+    def blur(x, filters):
+        parts = windows(x, 1, (5,), (1,), (1,))
+        return filters @ parts.reshape((filters.shape[1], -1))
+
+    @blur.derivative("x")
+    def blur_grad_x(grad, x, filters):
+        parts = (filters.T @ grad).reshape((x.shape[0], 5, -1, x.shape[2]))
+        return overlap(parts, 1, x.shape[1:2], (1,), (1,))
+
+    @blur.derivative("filters")
+    def blur_grad_filters(grad, x):
+        return grad @ windows(x, 1, (5,), (1,), (1,)).reshape((-1, grad.shape[1])).T
+
+    sizes, buffers_of = [], tasks.buffers_of
+
+    def noting(task):
+        sizes.extend(buffer.array.size for buffer in buffers_of(task))
+        return buffers_of(task)
+
+    monkeypatch.setattr(tasks, "buffers_of", noting)
+    monkeypatch.setattr(groups, "CACHED", 1 << 30)  # a part's share of a copy would go unnoticed
+    monkeypatch.setattr(threads, "count", lambda: 1)
+
+    def make(wrap):
+        fast = wrap(tl.func.grad(lambda x, filters: blur(x, filters).tanh().sum(), (0, 1)))
+        return lambda: fast(tl.randn(6, 50, 32).double(), tl.randn(4, 30).double())
+
+    compare(make, "numba")
+    assert max(sizes) == 6 * 50 * 32
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """Merges elementwise statements into the loops that use their results."""
 
+import itertools
 import math
 from dataclasses import dataclass
 from typing import Any
@@ -33,7 +34,7 @@ class Kernel:
 
     def __init__(self, loop: Loop) -> None:
         self.sizes = list(loop.target.shape)
-        self.parts = 1  # if more, the first loop runs on that many threads
+        self.starts = False  # whether a reduction has to set its target, and not add to it
         views = [Access(x.buffer, x.offset, list(x.strides)) for x in (loop.target, *loop.sources)]
         self.members = [Member(loop, views[0], views[1:])]
 
@@ -60,9 +61,9 @@ class Kernel:
             return False
         if not covers(tuple(self.sizes), tuple(read.strides), made.buffer.array.size):
             return False
-        if not all(self._split_at(read, stride) for stride in made.strides):
+        if not self.split_like(read, made):
             return False
-        sources = [self._translated(x, made, read) for x in loop.sources]
+        sources = [self.translated(x, made, read) for x in loop.sources]
         # An input that this kernel overwrites may only be read at the element being written.
         for member in self.members:
             for x in sources:
@@ -71,6 +72,10 @@ class Kernel:
                     return False
         self.members.insert(0, Member(loop, Access(made.buffer, 0, list(read.strides)), sources))
         return True
+
+    def split_like(self, read: Access, made: View | Access) -> bool:
+        """Split loops so that, as they read a dense buffer, each stays on one axis of `made`."""
+        return all(self._split_at(read, stride) for stride in made.strides)
 
     def _split_at(self, read: Access, boundary: int) -> bool:
         """Split the loop, if there is one, that would run across the end of a producer's axis."""
@@ -89,7 +94,7 @@ class Kernel:
         for access in self.accesses:
             access.strides.insert(i, access.strides[i] * inner)
 
-    def _translated(self, source: View, made: View, read: Access) -> Access:
+    def translated(self, source: View | Access, made: View | Access, read: Access) -> Access:
         """A source of the producer, in terms of this kernel's loops."""
         axes = sorted(zip(made.strides, source.strides), reverse=True)
         strides = [
@@ -154,3 +159,18 @@ def fuse(statements: list[Statement], target: Target) -> list[Any]:
             task.follow_memory()
             target.arrange(task)
     return tasks[::-1]
+
+
+def drop_fills(tasks: list[Any]) -> list[Any]:
+    """For targets whose reductions can start from `initial` by themselves, with no fill before."""
+    fills = set()
+    for before, task in itertools.pairwise(tasks):
+        if isinstance(before, Kernel) and isinstance(task, Kernel):
+            root, target = task.members[-1].loop, task.members[-1].target
+            kept = tuple(n if stride else 1 for n, stride in zip(task.sizes, target.strides))
+            whole = covers(kept, tuple(target.strides), target.buffer.array.size)
+            filled = before.members[-1].target.buffer is target.buffer
+            if root.combine and not root.indirect and whole and filled:
+                task.starts = True
+                fills.add(before)
+    return [task for task in tasks if task not in fills]

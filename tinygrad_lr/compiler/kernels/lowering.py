@@ -1,7 +1,9 @@
 """From primitives to statements. Views cost nothing here: they only change strides."""
 
+import functools
 import math
 import operator
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -38,7 +40,7 @@ class Lowering:
         self.target, self.rules = target, {**RULES, **target.rules}
         self.statements: list[Statement] = []
         self.seen_by_python: set[Buffer] = set()
-        self.last_failure = -1  # no input is written before this statement, which may raise
+        self.fallible: set[Statement] = set()
         self.views: dict[Value, View] = {}
         self.results = {*program.outputs, *program.updates.values()}
         for value in program.inputs:
@@ -48,11 +50,13 @@ class Lowering:
         self.passed = [self.views[value].buffer for value in program.inputs if value not in fixed]
         # Draws on the host depend on nothing, so they go first and leave the rest in one piece.
         for step in sorted(program.steps, key=lambda step: step.function is not sample):
+            start = len(self.statements)
             self.views[step] = self._lower(step)
-            if step.can_fail:
-                self.last_failure = len(self.statements) - 1
+            self.fallible.update(self.statements[start:] if step.can_fail else ())
         self.outputs = [self._output(self.view(value)) for value in program.outputs]
-        self._updates({self.views[old]: self.view(new) for old, new in program.updates.items()})
+        updates = {self.views[old]: self.view(new) for old, new in program.updates.items()}
+        self.statements = _needed(target.refine(self.statements), updates.values())
+        self._updates(updates)
 
     def view(self, x: Any, dtype: Any = None) -> View:
         if not isinstance(x, Value):
@@ -152,15 +156,28 @@ class Lowering:
         }
         last_read = {view.buffer: i for i, s in enumerate(self.statements) for view in s.sources}
         writers = {s.target.buffer: (i, s) for i, s in enumerate(self.statements)}
+        # No input is written before the last statement that may raise.
+        safe = max([-1, *(i for i, s in enumerate(self.statements) if s in self.fallible)])
         for old, new in updates.items():
             position, writer = writers.get(new.buffer, (-1, None))
-            unread = max(last_read.get(old.buffer, -1), self.last_failure) <= position
+            unread = max(last_read.get(old.buffer, -1), safe) <= position
             private = new.buffer not in self.seen_by_python
             if unread and private and _can_overwrite(writer, new, old):
                 new.buffer.home = old.buffer
             else:
                 target = View(Buffer(old.array, home=old.buffer), old.array)
                 self.loop(target, "copy", [new], overwritten=True)
+
+
+def _needed(statements: list[Statement], wanted: Iterable[View]) -> list[Statement]:
+    """Without those whose only effect is on scratch that nobody reads."""
+    read, kept = {view.buffer for view in wanted}, []
+    for statement in reversed(statements):
+        made = statement.target.buffer
+        if not statement.is_pure or made.kind != "scratch" or made in read:
+            read.update(view.buffer for view in statement.sources)
+            kept.append(statement)
+    return kept[::-1]
 
 
 def _can_overwrite(writer: Statement | None, new: View, old: View) -> bool:
@@ -186,7 +203,28 @@ def _ufunc(to: Lowering, step: Value, *args: Any) -> View:
     *dtypes, _ = ufunc.resolve_dtypes((*[np.dtype(bool) if k is bool else k for k in kinds], None))
     if not to.target.supports(ufunc, dtypes):
         raise Unsupported
+    if ufunc is np.power and np.shape(args[1]) == ():
+        return _power(to, step, *args)
     return _map(to, step, ufunc.__name__, args, dtypes)
+
+
+def _power(to: Lowering, step: Value, x: Any, exponent: Any) -> View:
+    """NumPy takes a root for a lone exponent of 0.5, which differs from pow at -inf and -0."""
+    base, by = to.view(x, step.dtype), to.view(exponent, step.dtype)
+
+    def apply(function: str, *sources: View) -> View:
+        dtypes = [
+            x.dtype if x.dtype == bool and function == "where" else step.dtype for x in sources
+        ]
+        return to.loop(to.like(step, [base]), function, list(sources), dtypes=dtypes)
+
+    if by.buffer.kind != "constant":
+        half = [by, to.view(0.5, step.dtype)]
+        is_root = to.loop(allocate((), bool), "equal", half, dtypes=[step.dtype] * 2)
+        return apply("where", is_root, apply("sqrt", base), apply("power", base, by))
+    if by.array in (2, 3, 4):  # pow would be a call for each element
+        return functools.reduce(functools.partial(apply, "multiply"), [base] * int(by.array))
+    return apply("sqrt", base) if by.array == 0.5 else apply("power", base, by)
 
 
 def _map(to: Lowering, step: Value, function: str, args: Any, dtypes: list[Any]) -> View:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -86,6 +86,7 @@ def constant(array: Any) -> View:
 class Statement:
     target: View
     sources: list[View]
+    is_pure: ClassVar[bool] = False  # whether all that it does is to write its target
 
 
 @dataclass(eq=False)
@@ -103,6 +104,7 @@ class Loop(Statement):
     initial: Any = None
     indirect: tuple[int, int] | None = None
     overwritten: bool = False  # another statement writes to the same buffer
+    is_pure = True
 
     @property
     def is_map(self) -> bool:
@@ -116,11 +118,6 @@ class Product(Statement):
 
     If the target does not move along the last of them, the products are added up in it.
     """
-
-
-@dataclass(eq=False)
-class Transpose(Statement):
-    """A copy of a matrix that is stored by columns, stored by rows."""
 
 
 @dataclass(eq=False)

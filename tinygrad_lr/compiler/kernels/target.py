@@ -11,7 +11,7 @@ import numpy as np
 if TYPE_CHECKING:
     from .fusion import Kernel
     from .lowering import Lowering
-    from .statements import View
+    from .statements import Statement, View
 
 
 @dataclass(frozen=True)
@@ -23,8 +23,10 @@ class Target:
     # Adds the statements for `out = a @ b`, given (lowering, a, b, out). Batches may broadcast.
     multiply: Callable[[Lowering, View, View, View], None]
     # Has the last word on the loops of a fused kernel, which come in the order of memory.
-    arrange: Callable[[Kernel], None]
+    arrange: Callable[[Kernel], None] = lambda kernel: None
     # How many running totals share a sum along contiguous memory.
     lanes: int = 1
     # More rules for `lowering.RULES`, or better ones, by primitive.
     rules: Mapping[Any, Callable[..., View]] = field(default_factory=dict)
+    # Rewrites the statements once they are all there. Loops whose results go unread are dropped.
+    refine: Callable[[list[Statement]], list[Statement]] = list

@@ -11,13 +11,12 @@ from typing import Any
 from llvmlite import ir
 
 from ...kernels.repeats import Repeat, flattened
-from ...kernels.statements import Buffer, Call, Product, View
-from . import ssa, threads
+from ...kernels.statements import Buffer, Call, View
+from . import ssa
 from .machine_code import MachineCode
 from .ssa import BYTES, INDEX
-from .tasks import Launcher, Task, buffers_of, describe
+from .tasks import Job, Launcher, Task, buffers_of, describe
 
-ROUTINES = ["sgemm", "dgemm", *threads.ROUTINES]  # their addresses end the table
 ADDRESSES = BYTES.as_pointer()
 
 
@@ -30,7 +29,6 @@ class Entry:
         self.repeats = {x: t for t in self.positions if isinstance(t, Repeat) for x in t.rows}
         used = dict.fromkeys(buffer for task in self.positions for buffer in buffers_of(task))
         self.table: list[Any] = [x for x in used if x not in objects and x not in self.repeats]
-        self.table += ROUTINES
         self.slots = {x: i for i, x in enumerate([*objects, *self.table, *self.repeats])}
 
     def compile(self) -> MachineCode:
@@ -38,7 +36,7 @@ class Entry:
 
     def describe(self) -> str:
         """All that the code depends on."""
-        parts: list[Any] = [threads.count(), [x in self.numbers for x in self.objects]]
+        parts: list[Any] = [[x in self.numbers for x in self.objects]]
         for task in self.positions:
             parts.append([self.slots[buffer] for buffer in buffers_of(task)])
             if isinstance(task, Call):
@@ -46,7 +44,7 @@ class Entry:
             elif isinstance(task, Repeat):
                 rows = [(self.slots[x.buffer.memory], *_bytes(x)) for x in task.rows.values()]
                 parts.append((task.turns, len(task.body), rows))
-            else:
+            elif isinstance(task, Job):
                 parts.append(describe(task))
         return repr(parts)
 
@@ -74,13 +72,7 @@ class Entry:
         step = ir.Function(module, ir.FunctionType(INDEX, [ADDRESSES, ADDRESSES, INDEX]), "step")
         step.attributes.add("noinline")
         builder, (table, moving, start) = ir.IRBuilder(step.append_basic_block()), step.args
-        writer = Writer(self, builder, table, moving)
-        if threads.count() == 1 or not any(isinstance(task, Product) for task in self.positions):
-            stop = writer.resumable(self.tasks, start)
-        else:
-            with threads.blas_on_one(builder, *map(writer.address, threads.ROUTINES[1:])):
-                stop = writer.resumable(self.tasks, start)
-        builder.ret(stop)
+        builder.ret(Writer(self, builder, table, moving).resumable(self.tasks, start))
         return step
 
 
@@ -120,7 +112,7 @@ class Writer:
                 self._leave(task)
             elif isinstance(task, Repeat):
                 self._repeat(task)
-            else:
+            elif isinstance(task, Job):
                 self.launcher.launch(self.builder, task, self.address)
 
     def _leave(self, call: Call) -> None:

@@ -1,160 +1,200 @@
-"""A kernel as an LLVM function: plain loops with constant bounds, which LLVM then vectorises."""
+"""A fused kernel as an LLVM function. One of its loops runs along the lanes of a vector."""
 
-import contextlib
+import math
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
 
-from ...kernels.fusion import Access, Kernel, Member
+from ...kernels.fusion import Access, Member
 from ...kernels.statements import Buffer
-from . import ssa, threads
-from .scalars import Scalars
-from .ssa import INDEX
+from . import ssa
+from .nests import Writer, literal, vector_bytes
+from .scalars import BYTE, Scalars
+from .ssa import INDEX, INT
+
+FEW_TURNS, CACHED = 64, 8192  # a sum may be the inner loop if it is short, or its data is small
 
 
-def literal(buffer: Buffer) -> Any:
-    """The number in a constant of one element, which goes into the code itself."""
-    return buffer.array.item() if buffer.kind == "constant" and buffer.array.size == 1 else None
+class LoopWriter(Writer):
+    """Writes a kernel of elementwise members, whose last may be a reduction."""
 
-
-def parameters(kernel: Kernel) -> list[Buffer]:
-    """The memory that a kernel touches."""
-    made = {member.target.buffer for member in kernel.members}
-    used = [x.buffer for m in kernel.members for x in m.sources if x.buffer not in made]
-    used += [member.target.buffer for member in kernel.members if member.stored]
-    held = [buffer for buffer in used if literal(buffer) is None and buffer.kind != "counting"]
-    return list(dict.fromkeys(buffer.memory for buffer in held))
-
-
-def describe(kernel: Kernel) -> str:
-    """All that its code depends on. Kernels with one description share one function."""
-    numbers = {
-        buffer: i for i, buffer in enumerate(dict.fromkeys(x.buffer for x in kernel.accesses))
-    }
-    places = {buffer: i for i, buffer in enumerate(parameters(kernel))}
-
-    def access(x: Access) -> tuple[Any, ...]:
-        buffer = x.buffer
-        return (
-            numbers[buffer],
-            places.get(buffer.memory),
-            "counting" if buffer.kind == "counting" else literal(buffer),
-            buffer.array.dtype,
-            x.offset,
-            x.strides,
-        )
-
-    members = [
-        (m.loop.function, m.loop.dtypes, m.loop.combine, m.loop.initial, m.loop.indirect, m.stored,
-         access(m.target), [access(x) for x in m.sources])
-        for m in kernel.members
-    ]  # fmt: skip
-    return repr((kernel.sizes, kernel.parts, members))
-
-
-class Emitter:
-    """Writes one kernel's function, which takes a pointer for each of its `parameters`."""
-
-    def __init__(self, module: Any, kernel: Kernel, name: str) -> None:
-        self.kernel, buffers = kernel, parameters(kernel)
-        self.function = threads.declare(module, name, len(buffers))
-        if kernel.sizes:
-            self.function.attributes.add("noinline")
-        self.builder = ir.IRBuilder(self.function.append_basic_block())
-        self.scalars = Scalars(self.builder)
-        self.bases = dict(zip(buffers, self.function.args[1:]))
-        # A kernel that is split gets the index of its first loop as an argument.
-        self.indices: list[Any] = [self.function.args[0]] if kernel.parts > 1 else []
-        self._nest()
-        self.builder.ret_void()
-
-    @contextlib.contextmanager
-    def _loops(self, sizes: list[int]) -> Any:
-        with contextlib.ExitStack() as stack:
-            for size in sizes:
-                self.indices.append(stack.enter_context(ssa.loop(self.builder, size)))
-            yield
-            del self.indices[len(self.indices) - len(sizes) :]
-
-    def _nest(self) -> None:
-        root, sizes = self.kernel.members[-1], self.kernel.sizes[len(self.indices) :]
-        if root.loop.combine is None:
-            with self._loops(sizes):
-                self._body()
+    def write(self) -> None:
+        self.touched, self.widest = self.kernel.touched, vector_bytes() // 4
+        reduces = self.root.loop.combine and not self.root.loop.indirect
+        self.summed = [i for i in self.own if reduces and not self.root.target.strides[i]]
+        self.lane = min(reversed(self.own), key=self._cost, default=None)
+        self.lanes = 1 if self.lane is None else self._lanes(self.lane)
+        self.scalars = Scalars(self.b, self.lanes)
+        self.staged: dict[int, Any] = {}  # by an access's id, where its transposed vector is
+        others = [i for i in self.own if i != self.lane]
+        if self.root.loop.combine:
+            self._reduction(others)
+        elif self.lane is not None and (across := self._across(self.lane)) is not None:
+            self._transposing([i for i in others if i != across], across)
         else:
-            self._reduction(root, root.loop.combine, sizes)
+            with self.loops(others):
+                for count in self.blocks(self.lane, self.lanes):
+                    self._body(count)
 
-    def _reduction(self, root: Member, combine: str, sizes: list[int]) -> None:
+    def _lanes(self, lane: int) -> int:
+        if self.root.loop.combine and self.root.loop.indirect:  # two lanes must not hit one place
+            index = self.root.sources[-1]
+            if index.strides[lane] or not self.root.target.strides[lane]:
+                return 1
+        return min(self.widest, 1 << (self.sizes[lane] - 1).bit_length())
+
+    def _cost(self, lane: int) -> float:
+        """Roughly the instructions for each element, if this loop runs along the lanes."""
+        lanes, size, across = self._lanes(lane), self.sizes[lane], self._across(lane)
+        turned = [] if across is None else self._turned(lane, across)
+        jumps = sum(x.strides[lane] not in (0, 1) for x in self.touched) - len(turned)
+        each = len(self.kernel.members) + len(self.touched) + 4 * len(turned) + 2 * lanes * jumps
+        return (each * math.ceil(size / lanes) + (8 if lane in self.summed else 2)) / size
+
+    def _turned(self, lane: int, across: int) -> list[Access]:
+        """The sources that jump along the lanes, but are contiguous along another loop."""
+        sources = [x for m in self.kernel.members if not m.loop.indirect for x in m.sources]
+        in_memory = [x for x in sources if x in self.touched and x.buffer.kind != "counting"]
+        return [x for x in in_memory if x.strides[lane] not in (0, 1) and x.strides[across] == 1]
+
+    def _across(self, lane: int) -> int | None:
+        """The loop to exchange with the lanes in registers, if that saves jumps."""
+        loops = [] if self.root.loop.combine else [i for i in self.own if self.sizes[i] >= 4]
+        return next((i for i in loops if self._turned(lane, i)), None)
+
+    def _transposing(self, outer: list[int], across: int) -> None:
+        """Read square blocks along the way that they lie, and transpose them before use."""
+        b, lane = self.b, self.lane
+        assert lane is not None
+        with self.loops(outer):
+            for count in self.blocks(lane, self.lanes):
+                for depth in self.blocks(across, self.lanes):
+                    blocks = {
+                        id(x): self._block(x, count, depth) for x in self._turned(lane, across)
+                    }
+                    first = self.at[across]
+                    with ssa.loop(b, depth) as i:
+                        self.at[across] = b.add(first, i, flags=["nsw"])
+                        self.staged = {key: b.gep(block, [i]) for key, block in blocks.items()}
+                        self._body(count)
+
+    def _block(self, access: Access, count: int, depth: int) -> Any:
+        """Each perfect shuffle moves one bit of an element's position from its line to its lane."""
+        start, stride, half = self.pointer(access), self._stride(access), self.lanes // 2
+        lines = [self.load(self.moved(start, i * stride), 1, depth) for i in range(count)]
+        lines += lines[:1] * (self.lanes - count)
+        orders = [[at + i + s for i in range(half) for s in (0, 2 * half)] for at in (0, half)]
+        for _ in range(half.bit_length()):
+            pairs = zip(lines[:half], lines[half:])
+            lines = [ssa.shuffle(self.b, *pair, order) for pair in pairs for order in orders]
+        with self.b.goto_entry_block():
+            block = self.b.alloca(lines[0].type, depth)
+        for i, line in enumerate(lines[:depth]):
+            self.b.store(line, self.moved(block, i))
+        return block
+
+    def _reduction(self, others: list[int]) -> None:
         """The inner loops, along which the target does not move, add up in a register."""
-        builder, scalars, dtype = self.builder, self.scalars, root.target.buffer.array.dtype
-        strides, outer = root.target.strides[len(self.indices) :], len(sizes)
-        while outer and strides[outer - 1] == 0 and root.loop.indirect is None:
-            outer -= 1
-        inner = sizes[outer:]
-        start = scalars.constant(root.loop.initial, dtype)
-        total = ssa.variable(builder, start.type)
-        with self._loops(sizes[:outer]):
-            builder.store(start, total)
-            with self._loops(inner):
-                value, index = self._body()
-                if inner:
-                    combined = scalars.combine(combine, builder.load(total), value, dtype)
-                    builder.store(combined, total)
-            if inner:
-                value = builder.load(total)
-            place = self._pointer(root.target, root.loop.indirect, index)
-            combined = scalars.combine(combine, scalars.load(place, dtype), value, dtype)
-            scalars.store(combined, place, dtype)
+        inner = [i for i in self.summed if i != self.lane]
+        if self.lane not in self.summed and self.turns(self.own) > CACHED:
+            while self.turns(inner) > FEW_TURNS:
+                del inner[0]
+        outer = [i for i in others if i not in inner]
+        start = self.scalars.constant(self.root.loop.initial, self.root.target.buffer.array.dtype)
+        along, across = (self.lane, None) if self.lane in self.summed else (None, self.lane)
+        with self.loops(outer):
+            for width in self.blocks(across, self.lanes):
+                total = ssa.variable(self.b, start)
+                with self.loops(inner):
+                    for count in self.blocks(along, self.lanes):
+                        value, index = self._body(max(count, width))
+                        value = value if along is None else self.padded(value, count, start)
+                        self.b.store(self._combine(self.b.load(total), value), total)
+                value = self.b.load(total) if along is None else self._fold(self.b.load(total))
+                self._add_to_target(value, index, width, [i for i in outer if i in self.summed])
 
-    def _body(self) -> tuple[Any, Any]:
-        """One turn. Stores come last, because a result may overwrite a source."""
+    def _add_to_target(self, value: Any, index: Any, count: int, summed: list[int]) -> None:
+        target, stride = self.root.target, self._stride(self.root.target)
+        pointer, dtype = self.pointer(target), target.buffer.array.dtype
+        if self.root.loop.indirect:
+            pointer = self.moved(pointer, self._jump(self.root, index, 0))
+        if summed or not self.kernel.starts:
+            more = self._combine(self._in_register(self.load(pointer, stride, count), dtype), value)
+            first = self.kernel.starts and self.is_first(summed)
+            value = self.b.select(first, value, more) if self.kernel.starts else more
+        self.store(self._in_memory(value, dtype), pointer, stride, count)
+
+    def _combine(self, total: Any, value: Any) -> Any:
+        dtypes = [self.root.target.buffer.array.dtype] * 2
+        return self.scalars.apply(str(self.root.loop.combine), [total, value], dtypes)
+
+    def _fold(self, vector: Any) -> Any:
+        """Combine all lanes into the first."""
+        for bit in reversed(range(self.lanes.bit_length() - 1)):
+            order = [i ^ (1 << bit) for i in range(self.lanes)]
+            vector = self._combine(vector, ssa.shuffle(self.b, vector, vector, order))
+        return vector
+
+    def _body(self, count: int) -> tuple[Any, Any]:
+        """`count` turns at once. Stores come last, because a result may overwrite a source."""
         values: dict[Buffer, Any] = {}
         for member in self.kernel.members:
-            value, index = self._compute(member, values)
+            value, index = self._compute(member, values, count)
             values[member.target.buffer] = value
         for member in self.kernel.members:
             if member.stored and member.loop.combine is None:
-                buffer = member.target.buffer
-                self.scalars.store(values[buffer], self._pointer(member.target), buffer.array.dtype)
+                target = member.target
+                stored = self._in_memory(values[target.buffer], target.buffer.array.dtype)
+                self.store(stored, self.pointer(target), self._stride(target), count)
         return value, index
 
-    def _compute(self, member: Member, values: dict[Buffer, Any]) -> tuple[Any, Any]:
+    def _compute(self, member: Member, values: dict[Buffer, Any], count: int) -> tuple[Any, Any]:
         loop = member.loop
 
-        def read(i: int, *indirect: Any) -> Any:
-            buffer = member.sources[i].buffer
-            if buffer in values:
-                value = values[buffer]
-            elif literal(buffer) is not None:
-                value = self.scalars.constant(literal(buffer), buffer.array.dtype)
-            elif buffer.kind == "counting":
-                value = self._place(member.sources[i])
+        def read(i: int, index: Any = None) -> Any:
+            source, dtype = member.sources[i], member.sources[i].buffer.array.dtype
+            if source.buffer in values:
+                value = values[source.buffer]
+            elif literal(source.buffer) is not None:
+                value = self.scalars.constant(literal(source.buffer), dtype)
             else:
-                value = self.scalars.load(
-                    self._pointer(member.sources[i], *indirect), buffer.array.dtype
-                )
-            return self.scalars.cast(value, buffer.array.dtype, np.dtype(loop.dtypes[i]))
+                value = self._in_register(self._fetch(member, source, index, count), dtype)
+            return self.scalars.cast(value, dtype, np.dtype(loop.dtypes[i]))
 
         if loop.indirect is not None:
             index = read(-1)
-            return (read(0) if loop.combine else read(0, loop.indirect, index)), index
+            return read(0, None if loop.combine else index), index
         args = [read(i) for i in range(len(member.sources))]
         return self.scalars.apply(loop.function, args, loop.dtypes), None
 
-    def _pointer(self, access: Access, *indirect: Any) -> Any:
-        base, dtype = self.bases[access.buffer.memory], access.buffer.array.dtype
-        return self.scalars.pointer(base, dtype, self._place(access, *indirect))
+    def _fetch(self, member: Member, source: Access, index: Any, count: int) -> Any:
+        b, stride = self.b, self._stride(source)
+        if id(source) in self.staged:
+            return b.load(self.staged[id(source)])
+        if source.buffer.kind == "counting":
+            first = self.joined([self.place(source)])
+            return b.add(first, first.type([i * stride for i in range(self.lanes)]))
+        pointer = self.pointer(source)
+        if index is None:
+            return self.load(pointer, stride, count)
+        if not self._stride(member.sources[-1]):
+            return self.load(self.moved(pointer, self._jump(member, index, 0)), stride, count)
+        places = [b.add(self._jump(member, index, i), INDEX(i * stride)) for i in range(count)]
+        return self.joined([b.load(self.moved(pointer, place)) for place in places])
 
-    def _place(
-        self, access: Access, indirect: tuple[int, int] | None = None, index: Any = None
-    ) -> Any:
-        b, terms = self.builder, list(zip(self.indices, access.strides))
-        if indirect is not None:  # it has been checked, but may count from the end
-            axis_stride, size = indirect
-            negative = b.icmp_signed("<", index, INDEX(0))
-            terms.append((b.select(negative, b.add(index, INDEX(size)), index), axis_stride))
-        place = INDEX(access.offset)
-        for counter, stride in terms:
-            place = b.add(place, b.mul(counter, INDEX(stride), flags=["nsw"]), flags=["nsw"])
-        return place
+    def _jump(self, member: Member, indices: Any, lane: int) -> Any:
+        """How far an index moves an access. It has been checked, but may count from the end."""
+        assert member.loop.indirect
+        b, (stride, size) = self.b, member.loop.indirect
+        index = b.extract_element(indices, INT(lane))
+        negative = b.icmp_signed("<", index, INDEX(0))
+        return b.mul(b.select(negative, b.add(index, INDEX(size)), index), INDEX(stride))
+
+    def _stride(self, access: Access) -> int:
+        return 0 if self.lane is None else access.strides[self.lane]
+
+    def _in_register(self, value: Any, dtype: Any) -> Any:
+        return self.scalars.cast(value, BYTE, dtype) if dtype.kind == "b" else value
+
+    def _in_memory(self, value: Any, dtype: Any) -> Any:
+        return self.scalars.cast(value, dtype, BYTE) if dtype.kind == "b" else value

@@ -14,7 +14,6 @@ from ...kernels import arena
 from ...kernels.lowering import Lowering, Weak
 from ...kernels.repeats import Repeat, flattened
 from ...kernels.statements import Buffer, Call, Statement, View
-from . import blas, threads
 from .entry import Entry
 from .tasks import CPU, Task, buffers_of, schedule
 
@@ -44,9 +43,8 @@ class Native:
         entry = Entry(tasks, lowered.passed + lowered.outputs, numbers)
         self.function = entry.compile().builtin("call")
         self.scratch = arena.place([_needs(task) for task in tasks])
-        self.arrays = [self.scratch.get(x, x.array) for x in entry.table if isinstance(x, Buffer)]
-        routines = [blas.address("sgemm"), blas.address("dgemm"), *threads.addresses()]
-        self.table = np.array([array.ctypes.data for array in self.arrays] + routines, np.uintp)
+        self.arrays = [self.scratch.get(x, x.array) for x in entry.table]
+        self.table = np.array([array.ctypes.data for array in self.arrays], np.uintp)
         self.address = self.table.ctypes.data
         self.calls = {
             i: self._bind(task) for task, i in entry.positions.items() if isinstance(task, Call)

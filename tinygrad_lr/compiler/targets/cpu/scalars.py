@@ -1,6 +1,6 @@
-"""Arithmetic on single elements, as LLVM instructions.
+"""Elementwise arithmetic on vectors, as LLVM instructions.
 
-A call to the C library stops a loop from being vectorised, so exp, log, tanh and erf are
+The C library takes one number at a time, so exp, log, tanh and erf are
 polynomials here.
 """
 
@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 
-from .ssa import intrinsic
+from .ssa import INT, intrinsic, splat
 
 POLYNOMIALS = ["exp", "log", "log1p", "logaddexp", "tanh", "erf"]
 ANY_DTYPE = str.split(
@@ -62,35 +62,24 @@ def stored_type(dtype: Any) -> Any:
 class Scalars:
     """Emits instructions through `builder`."""
 
-    def __init__(self, builder: Any) -> None:
-        self.builder = builder
+    def __init__(self, builder: Any, lanes: int) -> None:
+        self.builder, self.lanes = builder, lanes
 
     def constant(self, value: Any, dtype: Any) -> Any:
         kind = ir.IntType(1) if dtype.kind == "b" else stored_type(dtype)
-        return kind(dtype.type(value).item())
-
-    def pointer(self, base: Any, dtype: Any, index: Any) -> Any:
-        first = self.builder.bitcast(base, stored_type(dtype).as_pointer())
-        return self.builder.gep(first, [index], inbounds=True)
-
-    def load(self, pointer: Any, dtype: Any) -> Any:
-        value = self.builder.load(pointer)
-        return self.cast(value, BYTE, dtype) if dtype.kind == "b" else value
-
-    def store(self, value: Any, pointer: Any, dtype: Any) -> None:
-        self.builder.store(self.cast(value, dtype, BYTE) if dtype.kind == "b" else value, pointer)
+        return splat(ir.VectorType(kind, self.lanes), dtype.type(value).item())
 
     def cast(self, value: Any, source: Any, target: Any) -> Any:
-        b, kind = self.builder, stored_type(target)
+        b, kind = self.builder, ir.VectorType(stored_type(target), self.lanes)
         if source == target:
             return value
         if target.kind == "b":
-            return self.compare("!=", value, value.type(0), source)
+            return self.compare("!=", value, self.constant(0, source), source)
         if source.kind == "f":  # lowering leaves floats that become integers to NumPy
             return (b.fpext if target.itemsize > source.itemsize else b.fptrunc)(value, kind)
         if target.kind == "f":
             return (b.sitofp if source.kind == "i" else b.uitofp)(value, kind)
-        if kind.width < value.type.width:
+        if kind.element.width < value.type.element.width:
             return b.trunc(value, kind)
         return (b.sext if source.kind == "i" else b.zext)(value, kind)
 
@@ -110,13 +99,20 @@ class Scalars:
         if name in LOGICAL:
             return getattr(b, LOGICAL[name])(*(self.cast(x, dtype, np.dtype(bool)) for x in args))
         if name in POLYNOMIALS:
-            return getattr(Polynomials(b, dtype), name)(*args)
+            return getattr(Polynomials(b, dtype, self.lanes), name)(*args)
         if name in INTRINSICS:
-            return Polynomials(b, dtype).llvm(INTRINSICS[name], *args)
+            return Polynomials(b, dtype, self.lanes).llvm(INTRINSICS[name], *args)
         if name in FROM_C:
-            name = name.replace("arc", "a") + ("f" if dtype == np.float32 else "")
-            return intrinsic(b, name, args[0].type, *args)
+            return self._from_c(name.replace("arc", "a") + "f" * (dtype == np.float32), *args)
         return getattr(self, name)(dtype, *args)
+
+    def _from_c(self, name: str, x: Any) -> Any:
+        b = self.builder
+        for lane in map(INT, range(self.lanes)):
+            x = b.insert_element(
+                x, intrinsic(b, name, x.type.element, b.extract_element(x, lane)), lane
+            )
+        return x
 
     def copy(self, dtype: Any, x: Any) -> Any:
         return x
@@ -130,22 +126,23 @@ class Scalars:
         )
 
     def right_shift(self, dtype: Any, x: Any, by: Any) -> Any:
-        within = self.compare("<", by, x.type(x.type.width), dtype)
-        return self.builder.select(within, self.builder.lshr(x, by), x.type(0))
+        within = self.compare("<", by, self.constant(8 * dtype.itemsize, dtype), dtype)
+        return self.builder.select(within, self.builder.lshr(x, by), self.constant(0, dtype))
 
     def remainder(self, dtype: Any, x: Any, y: Any) -> Any:
-        return self.builder.urem(x, self.maximum(dtype, y, y.type(1)))  # NumPy's x % 0 is 0
+        at_least_one = self.maximum(dtype, y, self.constant(1, dtype))  # NumPy's x % 0 is 0
+        return self.builder.urem(x, at_least_one)
 
     def square(self, dtype: Any, x: Any) -> Any:
         return self.apply("multiply", [x, x], [dtype])
 
     def absolute(self, dtype: Any, x: Any) -> Any:
         if dtype.kind == "f":
-            return Polynomials(self.builder, dtype).llvm("fabs", x)
+            return Polynomials(self.builder, dtype, self.lanes).llvm("fabs", x)
         return self.maximum(dtype, x, self.builder.neg(x)) if dtype.kind == "i" else x
 
     def sign(self, dtype: Any, x: Any) -> Any:
-        pick = Polynomials(self.builder, dtype).pick
+        pick = Polynomials(self.builder, dtype, self.lanes).pick
         return pick(x, ">", 0.0, 1.0, pick(x, "<", 0.0, -1.0, self.absolute(dtype, x)))
 
     def maximum(self, dtype: Any, x: Any, y: Any, symbol: str = ">") -> Any:
@@ -160,32 +157,33 @@ class Scalars:
 
     def isinf(self, dtype: Any, x: Any) -> Any:
         if dtype.kind != "f":
-            return ir.IntType(1)(0)
-        return self.compare("==", self.absolute(dtype, x), x.type(math.inf), dtype)
+            return self.constant(False, np.dtype(bool))
+        return self.compare("==", self.absolute(dtype, x), self.constant(math.inf, dtype), dtype)
 
     def isfinite(self, dtype: Any, x: Any) -> Any:
         return self.builder.not_(self.builder.or_(self.isnan(dtype, x), self.isinf(dtype, x)))
-
-    def combine(self, name: str, total: Any, value: Any, dtype: Any) -> Any:
-        """One step of a reduction. Its order may change; NaN and infinity keep their meaning."""
-        if dtype.kind == "f" and name == "add":
-            return self.builder.fadd(total, value, flags=["reassoc"])
-        if dtype.kind == "f" and name in ("maximum", "minimum"):
-            return Polynomials(self.builder, dtype).llvm(name, total, value)
-        return self.apply(name, [total, value], [dtype, dtype])
 
 
 class Polynomials:
     """Functions of a float32 or float64 that need no branch and no call, to within a few ulps."""
 
-    def __init__(self, builder: Any, dtype: Any) -> None:
+    def __init__(self, builder: Any, dtype: Any, lanes: int) -> None:
         self.b, self.info, self.single = builder, np.finfo(dtype), dtype == np.float32
-        self.real = ir.FloatType() if self.single else ir.DoubleType()
-        self.whole = ir.IntType(self.info.bits)
+        self.reals = ir.VectorType(stored_type(dtype), lanes)
+        self.wholes = ir.VectorType(ir.IntType(self.info.bits), lanes)
+        self.real, self.whole = (functools.partial(splat, x) for x in (self.reals, self.wholes))
+        self.suffix = f"v{lanes}f{self.info.bits}"
 
     def llvm(self, name: str, *args: Any) -> Any:
         values = [self.real(x) if isinstance(x, float) else x for x in args]
-        return intrinsic(self.b, f"llvm.{name}.f{self.info.bits}", self.real, *values)
+        return intrinsic(self.b, f"llvm.{name}.{self.suffix}", self.reals, *values)
+
+    def folded(self, x: Any) -> Any:
+        """The sum of the lanes, in any order."""
+        name, element = f"llvm.vector.reduce.fadd.{self.suffix}", self.reals.element
+        total = intrinsic(self.b, name, element, element(-0.0), x)
+        total.fastmath.add("reassoc")
+        return total
 
     def horner(self, x: Any, coefficients: Sequence[float]) -> Any:
         result = self.real(coefficients[-1])
@@ -200,7 +198,7 @@ class Polynomials:
 
     def power_of_two(self, n: Any) -> Any:
         biased = self.b.add(n, self.whole(self.info.maxexp - 1))
-        return self.b.bitcast(self.b.shl(biased, self.whole(self.info.nmant)), self.real)
+        return self.b.bitcast(self.b.shl(biased, self.whole(self.info.nmant)), self.reals)
 
     def reduced(self, x: Any) -> tuple[Any, Any]:
         """n and q such that exp(x) = 2**n * (1 + q), with q small."""
@@ -211,7 +209,7 @@ class Polynomials:
         r = self.llvm("fmuladd", n, -0.693359375, x)
         r = self.llvm("fmuladd", n, 2.1219444005469058e-4, r)
         series = self.horner(r, [1 / math.factorial(k) for k in range(1, 8 if self.single else 14)])
-        bits = b.sub(b.bitcast(shifted, self.whole), b.bitcast(self.real(shift), self.whole))
+        bits = b.sub(b.bitcast(shifted, self.wholes), b.bitcast(self.real(shift), self.wholes))
         return bits, b.fmul(r, series)
 
     def exp(self, x: Any) -> Any:
@@ -250,12 +248,12 @@ class Polynomials:
         """With x = m * 2**n and s = (m - 1) / (m + 1), log(m) = 2 * (s + s**3 / 3 + ...)."""
         b, digits, tiny = self.b, self.info.nmant, float(self.info.smallest_normal)
         normal = self.pick(x, "<", tiny, b.fmul(x, self.real(2.0**digits)), x)
-        bits = b.bitcast(normal, self.whole)
-        n = b.ashr(b.sub(bits, b.bitcast(self.real(0.5**0.5), self.whole)), self.whole(digits))
-        m = b.bitcast(b.sub(bits, b.shl(n, self.whole(digits))), self.real)
+        bits = b.bitcast(normal, self.wholes)
+        n = b.ashr(b.sub(bits, b.bitcast(self.real(0.5**0.5), self.wholes)), self.whole(digits))
+        m = b.bitcast(b.sub(bits, b.shl(n, self.whole(digits))), self.reals)
         s = b.fdiv(b.fsub(m, self.real(1)), b.fadd(m, self.real(1)))
         series = self.horner(b.fmul(s, s), [2 / k for k in range(1, 11 if self.single else 23, 2)])
-        power = b.sitofp(n, self.real)
+        power = b.sitofp(n, self.reals)
         power = self.pick(x, "<", tiny, b.fsub(power, self.real(digits)), power)
         result = self.llvm("fmuladd", power, math.log(2), b.fmul(s, series))
         result = self.pick(x, "<", 0.0, math.nan, self.pick(x, "==", 0.0, -math.inf, result))
@@ -267,7 +265,7 @@ class Polynomials:
         rounded = b.fadd(x, self.real(1))
         correction = b.fdiv(b.fsub(x, b.fsub(rounded, self.real(1))), rounded)
         correction = self.pick(self.llvm("fabs", correction), "<", 1.0, correction, self.real(0))
-        return b.fadd(self.log(rounded), correction)
+        return self.pick(x, "==", 0.0, x, b.fadd(self.log(rounded), correction))  # it may be -0
 
     def logaddexp(self, x: Any, y: Any) -> Any:
         b = self.b

@@ -7,6 +7,7 @@ from typing import Any
 from llvmlite import ir
 
 INT, INDEX, BYTES = ir.IntType(32), ir.IntType(64), ir.IntType(8).as_pointer()
+VOID = ir.VoidType()
 
 
 def variable(builder: Any, start: Any) -> Any:
@@ -42,3 +43,15 @@ def intrinsic(builder: Any, name: str, result: Any, *args: Any) -> Any:
     kind = ir.FunctionType(result, [arg.type for arg in args])
     function = builder.module.globals.get(name) or ir.Function(builder.module, kind, name)
     return builder.call(function, args)
+
+
+def splat(kind: Any, number: Any) -> Any:
+    """A vector of one number, in a form that is quicker to write and parse than a list."""
+    vector = ir.FormattedConstant(kind.element, f"splat ({kind.element(number)})")
+    vector.type = kind  # llvmlite would take the text for an element, and repeat it
+    return vector
+
+
+def shuffle(builder: Any, first: Any, second: Any, order: list[int]) -> Any:
+    """Lanes picked from two vectors, those of `first` counted first."""
+    return builder.shuffle_vector(first, second, ir.VectorType(INT, len(order))(order))

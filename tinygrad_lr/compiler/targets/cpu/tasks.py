@@ -1,102 +1,199 @@
-"""What the CPU tells lowering and fusion, and the tasks that it makes of their statements."""
+"""What the CPU tells lowering and fusion, and the jobs that it makes of their kernels."""
 
+import copy
 import math
+from collections import Counter
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+from llvmlite import ir
+
 from ...kernels import repeats
-from ...kernels.fusion import Kernel, fuse
-from ...kernels.statements import Buffer, Product, Statement
+from ...kernels.fusion import Access, Kernel, drop_fills, fuse
+from ...kernels.statements import Buffer, Loop, Statement, View, allocate
 from ...kernels.target import Target
-from . import blas, loops, products, scalars, threads, transposes
-from .ssa import INDEX
+from . import nests, products, scalars, threads
+from .cuts import Cut, indexed
+from .groups import Group, grouped
+from .loops import LoopWriter
+from .nests import PART, THREAD
+from .ssa import BYTES, INDEX
+from .tiles import Tiled, TileWriter
 
-Task = Kernel | Statement
-
-
-def _arrange(kernel: Kernel) -> None:
-    _choose_lanes(kernel)
-    _share(kernel)
-
-
-def _choose_lanes(kernel: Kernel) -> None:
-    touched = kernel.touched
-
-    def cost(i: int) -> float:  # of one element, if loop i is the innermost
-        jumps = sum(x.strides[i] not in (0, 1) for x in touched)
-        across = kernel.members[-1].target.strides[i] == 0  # a sum across the lanes ends each run
-        return jumps + (16 if across else 8) / kernel.sizes[i] + (len(kernel.sizes) - i) / 100
-
-    if kernel.sizes:
-        best = min(range(len(kernel.sizes)), key=cost)
-        kernel.reorder([*kernel.loops_except(best), best])
+CPU = Target(
+    scalars.supports, products.multiply, lanes=16, rules=repeats.RULES, refine=products.refine
+)
+LINE = 64  # bytes in a cache line
 
 
-def _share(kernel: Kernel) -> None:
-    """Split a long kernel over threads, along a loop whose turns write to separate places."""
-    root = kernel.members[-1]
-    if math.prod(kernel.sizes) < threads.WORTH_SPLITTING or (
-        root.loop.indirect and root.loop.combine
-    ):
-        return
-    steps = [abs(stride) for stride in root.target.strides]
-    for i, size in enumerate(kernel.sizes):
-        near = sum(
-            (n - 1) * step
-            for j, (n, step) in enumerate(zip(kernel.sizes, steps))
-            if j != i and step <= steps[i]
-        )
-        far = all(step >= steps[i] * size for step in steps if step > steps[i])
-        if near < steps[i] and far and threads.parts_of(size) > 1:
-            kernel.parts = threads.parts_of(size)
-            kernel.split(i, size // kernel.parts)
-            kernel.reorder([i, *kernel.loops_except(i)])
-            return
+@dataclass(eq=False)
+class Job:
+    """Runs `kernels` for each of `parts`. A shorter last part runs `last` in their place."""
+
+    kernels: list[Kernel]
+    last: list[Kernel]
+    parts: int = 1
+    threads: int = 1
 
 
-CPU = Target(scalars.supports, products.multiply, _arrange, products.LANES, repeats.RULES)
+Task = Job | Statement
 
 
-def schedule(statements: list[Statement]) -> list[Task]:
+def schedule(statements: list[Statement], parallel: bool = True) -> list[Task]:
     """The tasks to run, in order. Statements that are no loop or product stay as they are."""
-    return fuse(statements, CPU)
+    fused = drop_fills(fuse(statements, CPU))
+    fused = [x.kernel() if isinstance(x, products.Contraction) else x for x in fused]
+    groups = grouped(fused, threads.count() if parallel else 1)
+    users = Counter(x for g in groups for x in (g.used if isinstance(g, Group) else buffers_of(g)))
+    tasks: list[Task] = []
+    for group in groups:
+        tasks += _jobs(group, users) if isinstance(group, Group) else [group]
+    return tasks
+
+
+def _jobs(group: Group, users: Counter[Buffer]) -> list[Job]:
+    """The job of a group, and after it those that add up its partial sums."""
+    step = group.step()
+    parts, rest = math.ceil(group.units / step), group.units % step
+    if parts == 1:
+        return [_whole(group.kernels)]
+    sharing = min(group.threads, parts) if group.is_shared else 1
+    if sharing > 1:
+        threads.start(sharing)
+    local = _local(group, users)
+    own = {
+        x: _part_of(x, period, period // group.units * step, sharing) for x, period in local.items()
+    }
+    job, sums = Job([], [], parts, sharing), []
+    for cut in group.cuts:
+        kernel, each = cut.kernel, cut.turns // group.units
+        loop = _cut(cut, each * step)
+        for access in (x for x in kernel.accesses if x.buffer in local):
+            period = local[access.buffer]
+            _move(access, own[access.buffer], period, period // group.units * step)
+        if cut.partial:
+            sums.append(_partial_sums(kernel, parts))
+        job.kernels.append(kernel)
+        if rest:
+            job.last.append(copy.copy(kernel))
+            job.last[-1].sizes = [
+                each * rest if i == loop else n for i, n in enumerate(kernel.sizes)
+            ]
+    return [job, _whole(sums)] if sums else [job]
+
+
+def _whole(kernels: list[Kernel]) -> Job:
+    for kernel in kernels:
+        _add_first_loops(kernel)
+    return Job(kernels, [])
+
+
+def _add_first_loops(kernel: Kernel) -> None:
+    """Those over threads and parts."""
+    kernel.sizes[:0] = [1, 1]
+    for access in kernel.accesses:
+        access.strides = [0, 0, *access.strides]
+
+
+def _cut(cut: Cut, step: int) -> int:
+    """Make a kernel do one part, of `step` turns. Returns the number of the loop that was cut."""
+    kernel, loop = cut.kernel, cut.loop + 1 + 2
+    kernel.split(cut.loop, cut.turns)
+    _add_first_loops(kernel)
+    kernel.sizes[loop] = step
+    for access in kernel.accesses:
+        access.strides[PART] = access.strides[loop] * step
+    return loop
+
+
+def _local(group: Group, users: Counter[Buffer]) -> dict[Buffer, int]:
+    """The scratch that no other task uses, with its period. It needs room for few parts at once."""
+    by_index = {access.buffer for kernel in group.kernels for access, _ in indexed(kernel)}
+    inside = {x for x in group.written - by_index if x.kind == "scratch" and users[x] == 1}
+    return {
+        x: period for cut in group.cuts for x, period, _ in cut.uses() if period and x in inside
+    }
+
+
+def _part_of(buffer: Buffer, period: int, span: int, sharing: int) -> Buffer:
+    """Room on each thread for `span` elements of each `period`, which will stay in its cache."""
+    size, line = math.ceil(buffer.array.size / period) * span, LINE // buffer.array.itemsize
+    return Buffer(np.empty((sharing, math.ceil(size / line) * line), buffer.array.dtype))
+
+
+def _move(access: Access, buffer: Buffer, period: int, span: int) -> None:
+    access.buffer, access.offset = buffer, access.offset // period * span + access.offset % period
+    access.strides = [n if n % period else n // period * span for n in access.strides]
+    access.strides[THREAD], access.strides[PART] = buffer.array.shape[1], 0
+
+
+def _partial_sums(kernel: Kernel, parts: int) -> Kernel:
+    """Give each part a target of its own. Returns the kernel that combines them."""
+    root = kernel.members[-1]
+    buffer, loop = root.target.buffer, root.loop
+    partial = allocate((parts, buffer.array.size), buffer.array.dtype)
+    root.target.buffer, root.target.strides[PART] = partial.buffer, buffer.array.size
+    whole = View(buffer, buffer.array.reshape(-1)).spread(partial.shape)
+    total = Kernel(Loop(whole, [partial], "copy", [partial.dtype], loop.combine, loop.initial))
+    total.starts = True
+    return total
 
 
 def buffers_of(task: Task) -> list[Buffer]:
     """The memory that a task touches."""
-    if isinstance(task, Kernel):
-        return loops.parameters(task)
+    if isinstance(task, Job):
+        return list(dict.fromkeys(x for kernel in task.kernels for x in nests.parameters(kernel)))
     return [view.buffer.memory for view in (*task.sources, task.target)]
 
 
-def describe(task: Task) -> str:
-    """All that a task's code depends on."""
-    if isinstance(task, Kernel):
-        return loops.describe(task)
-    return repr([(x.shape, x.strides, x.offset, x.dtype) for x in (*task.sources, task.target)])
+def describe(task: Job) -> str:
+    """All that a job's code depends on."""
+    slots = {buffer: i for i, buffer in enumerate(buffers_of(task))}
+    kernels = [*task.kernels, *task.last]
+    code = [(nests.describe(x), [slots[buffer] for buffer in nests.parameters(x)]) for x in kernels]
+    return repr((task.parts, task.threads, len(task.last), code))
 
 
 class Launcher:
-    """Writes the calls of tasks into a function, and their code into its module."""
+    """Writes the calls of jobs into a function, and their code into its module."""
 
     def __init__(self) -> None:
         self.functions: dict[str, Any] = {}
 
-    def launch(self, builder: Any, task: Task, address: Callable[[Any], Any]) -> None:
-        """Run `task`, on several threads if it is split. `address` gives a buffer's pointer."""
-        if (text := describe(task)) not in self.functions:
-            self.functions[text] = self._emit(builder.module, task, f"kernel{len(self.functions)}")
-        function, pointers = self.functions[text], [address(x) for x in buffers_of(task)]
-        parts = task.parts if isinstance(task, Kernel) else 1
-        if isinstance(task, Product):
-            parts = blas.parts(task)
-            pointers.append(address(blas.routine(task)))
-        if parts > 1:
-            threads.call(builder, address(threads.ROUTINES[0]), function, parts, pointers)
-        else:
-            builder.call(function, [INDEX(0), *pointers])
+    def launch(self, builder: Any, job: Job, address: Callable[[Buffer], Any]) -> None:
+        """Run all the parts of `job`. `address` gives a buffer's pointer."""
+        if job.parts == 1:
+            self._call(builder, job.kernels, [INDEX(0), INDEX(0)], address)
+            return
+        buffers = buffers_of(job)
+        with builder.goto_entry_block():
+            pointers = builder.alloca(BYTES, len(buffers))
+        for i, buffer in enumerate(buffers):
+            builder.store(address(buffer), builder.gep(pointers, [INDEX(i)]))
+        threads.share(builder, self._part(builder.module, job), job.parts, job.threads, pointers)
 
-    def _emit(self, module: Any, task: Task, name: str) -> Any:
-        if isinstance(task, Kernel):
-            return loops.Emitter(module, task, name).function
-        return (blas.emit if isinstance(task, Product) else transposes.emit)(module, task, name)
+    def _part(self, module: Any, job: Job) -> Any:
+        """The function that does one part."""
+        if (text := describe(job)) not in self.functions:
+            function = ir.Function(module, threads.JOB, module.get_unique_name("job"))
+            function.linkage, self.functions[text] = "internal", function
+            b, (thread, part, pointers) = ir.IRBuilder(function.append_basic_block()), function.args
+            slots = enumerate(buffers_of(job))
+            addresses = {buffer: b.load(b.gep(pointers, [INDEX(i)])) for i, buffer in slots}
+            if job.last:
+                with b.if_then(b.icmp_signed("==", part, INDEX(job.parts - 1))):
+                    self._call(b, job.last, [thread, part], addresses.__getitem__)
+                    b.ret_void()
+            self._call(b, job.kernels, [thread, part], addresses.__getitem__)
+            b.ret_void()
+        return self.functions[text]
+
+    def _call(self, builder: Any, kernels: list[Kernel], first: list[Any], address: Any) -> None:
+        for kernel in kernels:
+            if (text := nests.describe(kernel)) not in self.functions:
+                writer = TileWriter if isinstance(kernel, Tiled) else LoopWriter
+                name = builder.module.get_unique_name("kernel")
+                self.functions[text] = writer(builder.module, kernel, name).function
+            builder.call(self.functions[text], [*first, *map(address, nests.parameters(kernel))])

@@ -1,87 +1,207 @@
-"""Splitting work over the cores, on the threads that OpenBLAS already has.
+"""A small pool of threads that share the parts of a job, without the GIL.
 
-A second pool would fight that one for the cores, because both spin while they wait. With another
-BLAS, only the matrix products run in parallel.
+Each thread starts on its own stretch of the parts, which is mostly the data that it wrote itself,
+and then helps with what is left of the others'. So a thread that gets no core holds nobody up:
+its work is done for it, and the offer is taken back. An idle thread spins briefly, as the next job
+is usually microseconds away, and then sleeps on a lock of CPython's, which every platform has.
 """
 
 import contextlib
 import ctypes
 import functools
+import os
+import platform
+import threading
 from collections.abc import Iterator
 from typing import Any
 
-from llvmlite import ir
-from scipy.linalg import cython_blas
+import numpy as np
+from llvmlite import binding, ir
 
-from .ssa import BYTES, INDEX, INT, variable
+from . import ssa
+from .machine_code import MachineCode
+from .ssa import BYTES, INDEX, INT, VOID
 
-WORTH_SPLITTING = 1 << 16  # turns of a loop
-ROUTINES = ["gotoblas_pthread", "scipy_openblas_get_num_threads", "scipy_openblas_set_num_threads"]
+SETTINGS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+MOST = 64
+PAUSES, PATIENCE = 32, 400  # spins before each yield, and yields before sleep: about 0.5 ms
+
+JOB = ir.FunctionType(VOID, [INDEX, INDEX, BYTES.as_pointer()])  # (thread, part, pointers)
+# Each thread has a desk with these fields. The caller's is the first, and is BUSY during a job.
+STATE, NEXT, END, FUNCTION, POINTERS, THREADS, BELL = range(7)
+IDLE, OFFERED, BUSY, ASLEEP = range(4)
+DESK = 32  # numbers from one desk to the next, so that no two share a cache line
+
+_desks = np.zeros((MOST, DESK), np.int64)
+_workers: list[threading.Thread] = []
+_hiring = threading.Lock()
 
 
-@functools.cache
-def addresses() -> list[int]:
-    """Of the `ROUTINES`, or zeros if this BLAS lacks them."""
-    library = ctypes.CDLL(cython_blas.__file__)
-    found = [ctypes.cast(getattr(library, name, 0), ctypes.c_void_p).value for name in ROUTINES]
-    return [address if address and all(found) else 0 for address in found]
-
-
-@functools.cache
 def count() -> int:
-    """How many threads there are."""
-    return ctypes.CFUNCTYPE(ctypes.c_int)(addresses()[1])() if addresses()[1] else 1
+    """How many threads to use: one for each core that we may run on, unless a setting says less."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    settings = [os.environ.get(name, "").partition(",")[0].strip() for name in SETTINGS]
+    return min(cores or 1, MOST, *(int(n) for n in settings if n.isdecimal() and int(n)))
 
 
-def parts_of(size: int) -> int:
-    """Into how many equal parts to split a loop."""
-    return max(parts for parts in range(1, count() + 1) if size % parts == 0)
+def start(threads: int) -> None:
+    """Get ready for code that shares its jobs among so many threads. Call it before loading it."""
+    new_lock = ctypes.PYFUNCTYPE(ctypes.c_void_p)(("PyThread_allocate_lock", ctypes.pythonapi))
+    with _hiring:
+        work = ctypes.CFUNCTYPE(None, ctypes.c_int64)(_code().addresses["work"])
+        for thread in range(len(_workers) + 1, threads):
+            _desks[thread, BELL] = new_lock()
+            worker = threading.Thread(target=work, args=[thread], name="tl.jit", daemon=True)
+            worker.start()
+            _workers.append(worker)
 
 
-def declare(module: Any, name: str, pointers: int) -> Any:
-    """A function of the part to do, and of pointers to separate blocks of memory."""
-    function = ir.Function(
-        module, ir.FunctionType(ir.VoidType(), [INDEX, *[BYTES] * pointers]), name
-    )
-    function.linkage = "internal"
-    for argument in function.args[1:]:
-        argument.add_attribute("noalias")
-    return function
+def share(builder: Any, job: Any, parts: int, threads: int, pointers: Any) -> None:
+    """Write a call of `job(thread, part, pointers)` for every part. `job` has the type JOB."""
+    if threads > 1:
+        job, pointers = (builder.ptrtoint(x, INDEX) for x in (job, pointers))
+        numbers = INDEX(parts), INDEX(min(parts, threads))
+        ssa.intrinsic(builder, "tinygrad_lr_share", VOID, job, pointers, *numbers)
+    else:
+        with ssa.loop(builder, parts) as part:
+            builder.call(job, [INDEX(0), part, pointers])
 
 
-def call(builder: Any, launch: Any, function: Any, parts: int, pointers: list[Any]) -> None:
-    """Call `function(part, *pointers)` for each part, each on its own thread."""
-    record = ir.LiteralStructType(function.function_type.args)
-    name = builder.module.get_unique_name(f"{function.name}_worker")
-    worker = ir.Function(
-        builder.module, ir.FunctionType(ir.VoidType(), [record.as_pointer()]), name
-    )
-    worker.linkage = "internal"
-    inside = ir.IRBuilder(worker.append_basic_block())
-    given = inside.load(worker.args[0])
-    inside.call(function, [inside.extract_value(given, i) for i in range(len(record))])
-    inside.ret_void()
-
-    records = variable(builder, ir.ArrayType(record, parts))
-    for part in range(parts):
-        for i, argument in enumerate([INDEX(part), *pointers]):
-            builder.store(argument, builder.gep(records, [INT(0), INT(part), INT(i)]))
-    _run(builder, launch, INT(parts), worker, records, INT(8 * len(record)))
+def _after_fork() -> None:
+    """A child process has none of its parent's threads."""
+    global _hiring
+    _hiring, threads = threading.Lock(), len(_workers) + 1
+    _workers.clear()
+    _desks[:] = 0
+    start(threads)
 
 
-@contextlib.contextmanager
-def blas_on_one(builder: Any, get_count: Any, set_count: Any) -> Iterator[None]:
-    """Keep BLAS from splitting products itself inside this code.
+@functools.cache
+def _code() -> MachineCode:
+    windows = os.name == "nt"
+    system = ctypes.CDLL("kernel32" if windows else None)
+    routines: dict[str, Any] = {
+        "yield": system["SwitchToThread" if windows else "sched_yield"],
+        "wait": ctypes.pythonapi["PyThread_acquire_lock"],
+        "ring": ctypes.pythonapi["PyThread_release_lock"],
+        "desks": _desks.ctypes.data,
+    }
+    for name, routine in routines.items():
+        binding.add_symbol(f"tinygrad_lr_{name}", ctypes.cast(routine, ctypes.c_void_p).value)
+    code = MachineCode("the pool", lambda: Pool().module, ["share", "work"])
+    binding.add_symbol("tinygrad_lr_share", code.addresses["share"])
+    # A helper may still be spinning while Python shuts down, so these must never be freed.
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object((code, _desks)))
+    if not windows:
+        os.register_at_fork(after_in_child=_after_fork)
+    return code
 
-    From one of our parts it would wait for busy threads, and it splits products so small that
-    moving their data between the cores takes longer than they do.
-    """
-    before = _run(builder, get_count)
-    _run(builder, set_count, INT(1))
-    yield
-    _run(builder, set_count, before)
 
+class Pool:
+    """Writes the native side of the pool."""
 
-def _run(builder: Any, routine: Any, *arguments: Any) -> Any:
-    kind = ir.FunctionType(INT, [argument.type for argument in arguments])
-    return builder.call(builder.bitcast(routine, kind.as_pointer()), arguments)
+    def __init__(self) -> None:
+        self.module = ir.Module()
+        self.desks = ir.GlobalVariable(self.module, INDEX, "tinygrad_lr_desks")
+        self.take_parts = self._write("take_parts", 1, self._take_parts)
+        self._write("share", 4, self._share)
+        self._write("work", 1, self._work)
+
+    def _take_parts(self, me: Any) -> None:
+        b = self.b
+        job = b.inttoptr(self._read(me, FUNCTION), JOB.as_pointer())
+        pointers = b.inttoptr(self._read(me, POINTERS), JOB.args[2])
+        threads = self._read(me, THREADS)
+        with ssa.loop(b, threads) as distance:
+            owner = b.urem(b.add(me, distance), threads)
+            with self._forever() as leave_if:
+                part = b.atomic_rmw("add", self._field(owner, NEXT), INDEX(1), "monotonic")
+                leave_if(b.icmp_signed(">=", part, self._read(owner, END)))
+                b.call(job, [me, part, pointers])
+
+    def _share(self, job: Any, pointers: Any, parts: Any, threads: Any) -> None:
+        b, me = self.b, INDEX(0)
+        with b.if_then(b.not_(self._change(me, IDLE, BUSY))):  # the pool is at another job
+            with ssa.loop(b, parts) as part:
+                typed = b.inttoptr(pointers, JOB.args[2])
+                b.call(b.inttoptr(job, JOB.as_pointer()), [me, part, typed])
+            b.ret_void()
+        with ssa.loop(b, threads) as thread:
+            ends = [b.udiv(b.mul(parts, b.add(thread, INDEX(i))), threads) for i in (0, 1)]
+            for field, value in enumerate([*ends, job, pointers, threads], NEXT):
+                b.store(value, self._field(thread, field))
+        with self._helpers(threads) as helper:
+            before = b.atomic_rmw("xchg", self._field(helper, STATE), INDEX(OFFERED), "acq_rel")
+            with b.if_then(b.icmp_signed("==", before, INDEX(ASLEEP))):
+                ssa.intrinsic(b, "tinygrad_lr_ring", VOID, self._bell(helper))
+        b.call(self.take_parts, [me])
+        with self._helpers(threads) as helper:
+            self._change(helper, OFFERED, IDLE)
+            with self._forever() as leave_if:
+                self._spin(lambda: leave_if(b.not_(self._is(helper, BUSY))))
+        b.store_atomic(INDEX(IDLE), self._field(me, STATE), "release", 8)
+
+    def _work(self, me: Any) -> None:
+        b = self.b
+        ssa.intrinsic(b, "tinygrad_lr_wait", INT, self._bell(me), INT(1))  # a new lock is free
+        with self._forever():
+            with self._forever() as leave_if:
+                with ssa.loop(b, PATIENCE):
+                    self._spin(lambda: leave_if(self._is(me, OFFERED)))
+                with b.if_then(self._change(me, IDLE, ASLEEP)):
+                    ssa.intrinsic(b, "tinygrad_lr_wait", INT, self._bell(me), INT(1))
+            with b.if_then(self._change(me, OFFERED, BUSY)):
+                b.call(self.take_parts, [me])
+                b.store_atomic(INDEX(IDLE), self._field(me, STATE), "release", 8)
+
+    def _spin(self, look: Any) -> None:
+        """Look a few times, and then let any other thread that needs this core have it."""
+        with ssa.loop(self.b, PAUSES):
+            look()
+            if platform.machine().lower() in ("x86_64", "amd64"):
+                ssa.intrinsic(self.b, "llvm.x86.sse2.pause", VOID)
+        ssa.intrinsic(self.b, "tinygrad_lr_yield", INT)
+
+    def _write(self, name: str, arguments: int, body: Any) -> Any:
+        function = ir.Function(self.module, ir.FunctionType(VOID, [INDEX] * arguments), name)
+        self.b = ir.IRBuilder(function.append_basic_block())
+        body(*function.args)
+        self.b.ret_void()
+        return function
+
+    def _field(self, thread: Any, field: int) -> Any:
+        return self.b.gep(self.desks, [self.b.add(self.b.mul(thread, INDEX(DESK)), INDEX(field))])
+
+    def _read(self, thread: Any, field: int) -> Any:
+        return self.b.load_atomic(self._field(thread, field), "acquire", 8)
+
+    def _bell(self, thread: Any) -> Any:
+        return self.b.inttoptr(self._read(thread, BELL), BYTES)
+
+    def _is(self, thread: Any, state: int) -> Any:
+        return self.b.icmp_signed("==", self._read(thread, STATE), INDEX(state))
+
+    def _change(self, thread: Any, old: int, new: int) -> Any:
+        """Go from one state to another, and say whether it was in the first."""
+        outcome = self.b.cmpxchg(self._field(thread, STATE), INDEX(old), INDEX(new), "seq_cst")
+        return self.b.extract_value(outcome, 1)
+
+    @contextlib.contextmanager
+    def _helpers(self, threads: Any) -> Iterator[Any]:
+        with ssa.loop(self.b, self.b.sub(threads, INDEX(1))) as i:
+            yield self.b.add(i, INDEX(1))
+
+    @contextlib.contextmanager
+    def _forever(self) -> Iterator[Any]:
+        """`while True`. It gives the function that writes `if condition: break`."""
+        b, top, after = self.b, self.b.append_basic_block(), self.b.append_basic_block()
+
+        def leave_if(condition: Any) -> None:
+            with b.if_then(condition):
+                b.branch(after)
+
+        b.branch(top)
+        b.position_at_end(top)
+        yield leave_if
+        b.branch(top)
+        b.position_at_end(after)

@@ -1,0 +1,153 @@
+"""Groups kernels that can run together part by part: the unit of work for a thread.
+
+Where kernels meet in a reduction or a product, fusion has to stop. But a row's softmax needs only
+that row, and its activation only that row of the product. So a thread takes a few rows through all
+the kernels of a group while they are in its cache, and waits for no other thread in between.
+"""
+
+import itertools
+import math
+from collections import defaultdict
+from dataclasses import replace
+from typing import Any
+
+from ...kernels.fusion import Kernel
+from ...kernels.statements import Buffer
+from .cuts import CACHED, Cut, cuts, work
+from .nests import parameters
+
+WORTH_SHARING, WORTH_A_PART = 30_000, 8_000  # cycles
+NEARBY = 4  # groups that a kernel may be moved past, which keeps its sources alive for longer
+LARGEST = 32  # kernels in a group
+
+
+class Group:
+    """Kernels in order, each with a cut. Part p of one needs only part p of those before it."""
+
+    def __init__(self, threads: int, kernels: list[Kernel], chosen: list[Cut]) -> None:
+        self.threads, self.kernels, self.cuts = threads, kernels, chosen
+        self.work = sum(map(work, kernels))
+        self.used = {buffer for kernel in kernels for buffer in parameters(kernel)}
+        self.written = {buffer for kernel in kernels for buffer in _written(kernel)}
+        # Every cut loop has a whole number of turns in each of the group's `units`.
+        self.units = math.gcd(*(cut.turns for cut in chosen)) or 1
+        self.grain = math.lcm(
+            *(c.grain // math.gcd(c.grain, c.turns // self.units) for c in chosen)
+        )
+
+    @property
+    def footprint(self) -> int:
+        """The bytes that the parts divide among them."""
+        moving = {buffer for cut in self.cuts for buffer, period, _ in cut.uses() if period}
+        return sum(buffer.array.nbytes for buffer in moving)
+
+    @property
+    def is_shared(self) -> bool:
+        return self.threads > 1 and self.work >= WORTH_SHARING
+
+    @property
+    def fewest(self) -> int:
+        """The parts that it takes to keep the threads busy."""
+        return min(2 * self.threads, int(self.work // WORTH_A_PART)) if self.is_shared else 1
+
+    @property
+    def most(self) -> int:
+        return math.ceil(self.units / self.grain)
+
+    @property
+    def is_efficient(self) -> bool:
+        return self.most >= max(self.fewest, self.footprint / (8 * CACHED))
+
+    def step(self) -> int:
+        """The units in a part. Equal parts, as many for each thread, are best."""
+        wanted = max(self.fewest, math.ceil(self.footprint / CACHED))
+        for parts in range(wanted, 2 * wanted + 1):
+            balanced = not self.is_shared or parts % min(self.threads, wanted) == 0
+            if balanced and self.units % (parts * self.grain) == 0:
+                return self.units // parts
+        return self.grain * max(1, self.most // (2 * wanted))
+
+    def conflicts(self, kernel: Kernel) -> bool:
+        return bool(self.used & _written(kernel) or self.written.intersection(parameters(kernel)))
+
+    def joined(self, kernel: Kernel) -> "Group | None":
+        """This group with `kernel` before it, if they can be cut alike and stay efficient."""
+        kernels, offers = [kernel, *self.kernels], cuts(kernel, self.threads)
+        if len(kernels) > LARGEST or self.used.isdisjoint(parameters(kernel)):
+            return None
+        for known in [self.cuts, *([cut] for cut in offers)]:
+            chosen = _aligned(known, kernels, self.threads)
+            if chosen and (group := Group(self.threads, kernels, chosen)).is_efficient:
+                return group
+        return None
+
+
+def _written(kernel: Kernel) -> set[Buffer]:
+    return {member.target.buffer.memory for member in kernel.members if member.stored}
+
+
+def _alone(kernel: Kernel, threads: int) -> Group:
+    groups = [Group(threads, [kernel], [cut]) for cut in cuts(kernel, threads)]
+    uncut = Group(threads, [kernel], [])
+    return max(groups, key=lambda group: group.is_efficient * 1e18 or group.most, default=uncut)
+
+
+def _aligned(known: list[Cut], kernels: list[Kernel], threads: int) -> list[Cut] | None:
+    """A cut for each kernel that agrees with those that are known, if there is one."""
+    chosen: dict[Kernel, Cut] = {}
+    seen: dict[Buffer, set[tuple[int | None, bool]]] = defaultdict(set)
+    new = known
+    while new:
+        for cut in new:
+            chosen[cut.kernel] = cut
+            for buffer, period, writes in cut.uses():
+                seen[buffer].add((period, writes))
+        waiting = (kernel for kernel in kernels if kernel not in chosen)
+        matches = (_matching(kernel, seen, threads) for kernel in waiting)
+        new = list(itertools.islice(filter(None, matches), 1))
+    return [chosen[kernel] for kernel in kernels] if len(chosen) == len(kernels) else None
+
+
+def _matching(kernel: Kernel, seen: Any, threads: int) -> Cut | None:
+    """A cut that takes its period from a buffer that is `seen`, and clashes with none."""
+    links = [(x, period) for x in kernel.touched for period, _ in seen[x.buffer.memory] if period]
+    for offer in cuts(kernel, threads) if links else []:
+        fits = {p // s for x, p in links if (s := x.strides[offer.loop]) > 0 and p % s == 0}
+        for turns in sorted(fits, reverse=True):
+            cut = replace(offer, turns=turns)
+            if (
+                offer.turns % turns == 0
+                and cut.is_safe
+                and all(
+                    not (writes or written) or (period and period == theirs)
+                    for buffer, period, writes in cut.uses()
+                    for theirs, written in seen[buffer]
+                )
+            ):
+                return cut
+    return None
+
+
+def grouped(tasks: list[Any], threads: int) -> list[Any]:
+    """Go backwards, and put each kernel in a group that follows closely. Other tasks stay put."""
+    groups: list[Any] = []  # last first
+    for task in reversed(tasks):
+        place, group = _host(task, groups) if isinstance(task, Kernel) else (0, None)
+        if group:
+            groups[place] = group
+        else:
+            groups.append(_alone(task, threads) if isinstance(task, Kernel) else task)
+    return groups[::-1]
+
+
+def _host(kernel: Kernel, groups: list[Any]) -> tuple[int, Group | None]:
+    """The farthest of the next groups that `kernel` can join, with it."""
+    places = []
+    for place in range(len(groups))[: -NEARBY - 1 : -1]:
+        if not isinstance(groups[place], Group):
+            break
+        places.append(place)
+        if groups[place].conflicts(kernel):
+            break
+    joined = ((place, groups[place].joined(kernel)) for place in reversed(places))
+    return next(((place, group) for place, group in joined if group), (0, None))

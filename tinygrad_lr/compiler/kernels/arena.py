@@ -1,6 +1,7 @@
 """Gives every scratch buffer a place in one block. A place is reused once its buffer is dead."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,12 @@ from .statements import Buffer
 ALIGNMENT = 64  # a cache line, and the widest vector
 
 
-def place(uses: list[list[Buffer]]) -> dict[Buffer, Any]:
+def _on_host(size: int) -> Any:
+    block = np.zeros(size + ALIGNMENT, np.uint8)
+    return block[-block.ctypes.data % ALIGNMENT :]
+
+
+def place(uses: list[list[Buffer]], allocate: Callable[[int], Any] = _on_host) -> dict[Buffer, Any]:
     """The bytes of each scratch buffer, given the buffers that each task uses."""
     last = {buffer: i for i, buffers in enumerate(uses) for buffer in buffers}
     spans: dict[Buffer, tuple[int, int]] = {}
@@ -23,8 +29,7 @@ def place(uses: list[list[Buffer]]) -> dict[Buffer, Any]:
                 start = _first_gap(size, [spans[other] for other in live])
                 spans[buffer] = (start, start + size)
                 live.append(buffer)
-    block = np.zeros(max([0, *(end for _, end in spans.values())]) + ALIGNMENT, np.uint8)
-    block = block[-block.ctypes.data % ALIGNMENT :]
+    block = allocate(max([0, *(end for _, end in spans.values())]))
     return {buffer: block[start:end] for buffer, (start, end) in spans.items()}
 
 

@@ -130,6 +130,22 @@ class Kernel:
             access.strides = [access.strides[i] for i in order]
 
 
+def literal(buffer: Buffer) -> Any:
+    """The number in a constant of one element, which goes into the code itself."""
+    return buffer.array.item() if buffer.kind == "constant" and buffer.array.size == 1 else None
+
+
+def parameters(kernel: Kernel) -> list[Buffer]:
+    """The memory that a kernel touches."""
+    memories = [x.buffer.memory for x in kernel.touched if x.buffer.kind != "counting"]
+    return list(dict.fromkeys(buffer for buffer in memories if literal(buffer) is None))
+
+
+def written(kernel: Kernel) -> set[Buffer]:
+    """The memory that a kernel changes."""
+    return {member.target.buffer.memory for member in kernel.members if member.stored}
+
+
 def fuse(statements: list[Statement], target: Target) -> list[Any]:
     """Go backwards, and move each loop into the first kernel that reads its result."""
     tasks: list[Kernel | Statement] = []  # last first, so a greater index runs earlier

@@ -3,9 +3,9 @@
 import math
 from dataclasses import dataclass
 
-from ...kernels.fusion import Access, Kernel
+from ...kernels.fusion import Access, Kernel, literal
 from ...kernels.statements import Buffer
-from .nests import literal, vector_bytes
+from .nests import vector_bytes
 from .products import panel
 from .tiles import Tiled
 

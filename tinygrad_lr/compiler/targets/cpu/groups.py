@@ -11,10 +11,9 @@ from collections import defaultdict
 from dataclasses import replace
 from typing import Any
 
-from ...kernels.fusion import Kernel
+from ...kernels.fusion import Kernel, parameters, written
 from ...kernels.statements import Buffer
 from .cuts import CACHED, Cut, cuts, work
-from .nests import parameters
 
 WORTH_SHARING, WORTH_A_PART = 30_000, 8_000  # cycles
 NEARBY = 4  # groups that a kernel may be moved past, which keeps its sources alive for longer
@@ -28,7 +27,7 @@ class Group:
         self.threads, self.kernels, self.cuts = threads, kernels, chosen
         self.work = sum(map(work, kernels))
         self.used = {buffer for kernel in kernels for buffer in parameters(kernel)}
-        self.written = {buffer for kernel in kernels for buffer in _written(kernel)}
+        self.written = {buffer for kernel in kernels for buffer in written(kernel)}
         # Every cut loop has a whole number of turns in each of the group's `units`.
         self.units = math.gcd(*(cut.turns for cut in chosen)) or 1
         self.grain = math.lcm(
@@ -68,7 +67,7 @@ class Group:
         return self.grain * max(1, self.most // (2 * wanted))
 
     def conflicts(self, kernel: Kernel) -> bool:
-        return bool(self.used & _written(kernel) or self.written.intersection(parameters(kernel)))
+        return bool(self.used & written(kernel) or self.written.intersection(parameters(kernel)))
 
     def joined(self, kernel: Kernel) -> "Group | None":
         """This group with `kernel` before it, if they can be cut alike and stay efficient."""
@@ -80,10 +79,6 @@ class Group:
             if chosen and (group := Group(self.threads, kernels, chosen)).is_efficient:
                 return group
         return None
-
-
-def _written(kernel: Kernel) -> set[Buffer]:
-    return {member.target.buffer.memory for member in kernel.members if member.stored}
 
 
 def _alone(kernel: Kernel, threads: int) -> Group:

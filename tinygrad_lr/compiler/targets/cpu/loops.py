@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from ...kernels.fusion import Access, Member
+from ...kernels.fusion import Access, Member, literal
 from ...kernels.statements import Buffer
 from . import ssa
-from .nests import Writer, literal, vector_bytes
+from .nests import Writer, vector_bytes
 from .scalars import BYTE, Scalars
 from .ssa import INDEX, INT
 

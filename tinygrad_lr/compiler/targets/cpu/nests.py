@@ -7,8 +7,7 @@ from typing import Any
 
 from llvmlite import ir
 
-from ...kernels.fusion import Access, Kernel
-from ...kernels.statements import Buffer
+from ...kernels.fusion import Access, Kernel, literal, parameters
 from . import machine_code, ssa
 from .scalars import stored_type
 from .ssa import BYTES, INDEX, INT, VOID
@@ -20,17 +19,6 @@ def vector_bytes() -> int:
     """The size of a vector register."""
     features = machine_code.features().split(",")
     return 64 if "+avx512f" in features else 32 if "+avx" in features else 16
-
-
-def literal(buffer: Buffer) -> Any:
-    """The number in a constant of one element, which goes into the code itself."""
-    return buffer.array.item() if buffer.kind == "constant" and buffer.array.size == 1 else None
-
-
-def parameters(kernel: Kernel) -> list[Buffer]:
-    """The memory that a kernel touches."""
-    memories = [x.buffer.memory for x in kernel.touched if x.buffer.kind != "counting"]
-    return list(dict.fromkeys(buffer for buffer in memories if literal(buffer) is None))
 
 
 def describe(kernel: Kernel) -> str:

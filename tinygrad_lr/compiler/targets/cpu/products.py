@@ -9,10 +9,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ...kernels.fusion import Access, Kernel
+from ...kernels.fusion import Access, Kernel, literal
 from ...kernels.lowering import Lowering
 from ...kernels.statements import Buffer, Loop, Statement, View, allocate
-from .nests import literal, vector_bytes
+from .nests import vector_bytes
 from .tiles import Tiled, registers
 
 SMALL = 2000  # multiplications, below which a product is a loop, and fuses with its neighbours

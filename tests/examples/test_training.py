@@ -2,8 +2,10 @@
 
 import runpy
 
+import numpy as np
 import pytest
-from common import ROOT
+from common import ROOT, host
+from samples.pictures import idx
 
 import tinygrad_lr as tl
 
@@ -20,6 +22,20 @@ def test_breast_cancer():
 def test_digits():
     scores = run("digits", "--epochs", 4)
     assert scores["MLP"] > 0.93 and scores["CNN"] > 0.93
+
+
+def test_mnist_on_enlarged_small_digits(tmp_path, monkeypatch):
+    monkeypatch.setattr(tl.vision.datasets.MNIST, "mirrors", [])
+    pixels, labels = map(host, tl.datasets.digits())
+    large = np.pad(
+        pixels.reshape(-1, 8, 8).repeat(3, 1).repeat(3, 2) * 15, [(0, 0), (2, 2), (2, 2)]
+    )
+    (folder := tmp_path / "MNIST/raw").mkdir(parents=True)
+    for split, rows in {"train": slice(200, 1200), "t10k": slice(200)}.items():
+        (folder / f"{split}-images-idx3-ubyte").write_bytes(idx(large[rows]))
+        (folder / f"{split}-labels-idx1-ubyte").write_bytes(idx(labels[rows]))
+    assert run("mnist", "--data", tmp_path, "--epochs", 2, "--plot", tmp_path / "mnist.png") > 0.8
+    assert (tmp_path / "mnist.png").read_bytes().startswith(b"\x89PNG")
 
 
 def test_two_moons(tmp_path):

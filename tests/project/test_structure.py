@@ -23,14 +23,15 @@ FLOORS = [
     "autograd cuda datasets func linalg nn optim pytorch utils",
     "compiler distributed explainer testing",
     "__init__",  # `import tinygrad_lr as tl`, which gathers all of the above
-    "tables",
+    "tables vision",
     "cli __main__",
 ]
 FLOOR = {room: floor for floor, rooms in enumerate(FLOORS) for room in rooms.split()}
 
 PUBLIC = """
     autograd cuda datasets distributed func linalg nn nn.functional nn.init nn.utils optim
-    optim.lr_scheduler tables testing utils.checkpoint utils.data
+    optim.lr_scheduler tables testing utils.checkpoint utils.data vision.datasets
+    vision.transforms vision.transforms.functional vision.utils
 """
 
 

@@ -48,12 +48,15 @@ def test_pytorchs_paths_lead_to_our_modules(run):
         from torch.nn.parameter import Parameter
         from torch.optim.optimizer import Optimizer
         from torch.utils.data.dataloader import DataLoader, default_collate
+        import torchvision.transforms.functional as TF
+        from torchvision.datasets.mnist import MNIST
         import tinygrad_lr as tl
 
         tl.as_torch()
         assert torch is tl and F is tl.nn.functional and cudnn is tl.backends.cudnn
         assert (Module, Parameter, Optimizer) == (tl.nn.Module, tl.nn.Parameter, tl.optim.Optimizer)
         assert DataLoader is tl.utils.data.DataLoader and torch.optim.adam.Adam is tl.optim.Adam
+        assert MNIST is tl.vision.datasets.MNIST and TF is tl.vision.transforms.functional
         assert F.__spec__.name == "tinygrad_lr.nn.functional"
         assert tl.nn.normalization.__name__ == "tinygrad_lr.nn.normalization"
     """

@@ -23,7 +23,7 @@ def described(batch):
         return host(batch).dtype.name, tuple(batch.shape), host(batch).tolist()
     if isinstance(batch, dict):
         return {key: described(value) for key, value in batch.items()}
-    return batch if isinstance(batch, str) else (type(batch), [described(x) for x in batch])
+    return batch if isinstance(batch, (str, int)) else (type(batch), [described(x) for x in batch])
 
 
 def table(lib):
@@ -68,6 +68,46 @@ def test_any_iterable_of_indices_is_a_sampler(torch, name):
         for lib in (tl, torch)
     ]
     assert described(ours) == described(theirs)
+
+
+def stream(lib):
+    class Stream(lib.utils.data.IterableDataset):
+        def __iter__(self):
+            assert lib.utils.data.get_worker_info() is None
+            return ((lib.ones(2) * i, i) for i in range(5))
+
+    return Stream()
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "DataLoader(table(lib) + table(lib), 7, sampler=[0, 9, 10, -1, 19])",
+        "DataLoader(ConcatDataset([[1, 2], [], [3]]), 2)",
+        "DataLoader(table(lib), batch_sampler=[[3, 1], [0]])",
+        "DataLoader(list('abc'), batch_sampler=BatchSampler(SequentialSampler('abc'), 2, True))",
+        "DataLoader(table(lib), 4, False, None, None, 0, len)",
+        "DataLoader(table(lib), 4, worker_init_fn=lambda worker: 1 / 0)",
+        "DataLoader(stream(lib), 2)",
+        "DataLoader(stream(lib), 2, drop_last=True)",
+        "[len(DataLoader(table(lib), 3).sampler) * 'x']",
+    ],
+)
+def test_other_ways_to_load_match_pytorch(torch, source):
+    ours, theirs = [
+        list(eval(source, vars(lib.utils.data) | {"lib": lib, "table": table, "stream": stream}))
+        for lib in (tl, torch)
+    ]
+    assert ours and described(ours) == described(theirs)
+
+
+def test_subset_and_weighted_samplers():
+    sampler = tl.utils.data.SubsetRandomSampler(np.arange(10, 40))
+    first, second = (next(iter(DataLoader(tl.arange(50), 99, sampler=sampler))) for _ in range(2))
+    assert sorted(first.tolist()) == list(range(10, 40)) and not first.equal(second)
+    weighted = tl.utils.data.WeightedRandomSampler(tl.tensor([1.0, 0, 3]), 4000)
+    close(np.bincount(list(weighted)), [1000, 0, 3000], rtol=0.1)
+    assert sorted(tl.utils.data.WeightedRandomSampler([1, 0, 3], 2, False)) == [0, 2]
 
 
 def test_shuffling_keeps_rows_together_and_follows_the_seed():
@@ -167,6 +207,10 @@ def test_random_sampler():
         (lambda: DataLoader([1], 0), "batch_size"),
         (lambda: DataLoader([1], 2.5), "batch_size"),
         (lambda: DataLoader([1], shuffle=True, sampler=[0]), "not both"),
+        (lambda: DataLoader(stream(tl), shuffle=True), "IterableDataset sets the order"),
+        (lambda: DataLoader([1], 2, batch_sampler=[[0]]), "sets the batches"),
+        (lambda: setattr(DataLoader([1]), "batch_size", 2), "cannot be changed"),
+        (lambda: list(DataLoader([np.ones(1), np.ones(2)], 2)), "one shape"),
         (lambda: list(DataLoader([[1], [1, 2]], 2)), "pad them"),
         (lambda: list(DataLoader([tl.ones(1), tl.ones(2)], 2)), "one shape"),
         (lambda: list(DataLoader([None])), "collate_fn"),

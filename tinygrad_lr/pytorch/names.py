@@ -21,9 +21,8 @@ FAMILIES = {
     r"|instancenorm|module|normalization|padding|pooling|sparse|transformer|upsampling))?": ".nn",
     r"nn\.utils\.(clip_grad|convert_parameters)": ".nn.utils",
     r"optim\.(adadelta|adagrad|adam|adamw|rmsprop)": ".optim",
-    r"utils\.data\.(dataloader|dataset|distributed|sampler|_utils(\.collate)?)": ".utils.data",
+    r"utils\.data\.(distributed|_utils(\.collate)?)": ".utils.data",
     r"vision\.datasets\.(cifar|folder|mnist|vision)": ".vision.datasets",
-    r"vision\.transforms\.transforms": ".vision.transforms",
 }
 
 # By the name, or by the start of its path.
@@ -31,6 +30,7 @@ SUBSTITUTES = {
     "DataParallel DistributedDataParallel nn.parallel multiprocessing share_memory share_memory_": (
         "tl.distributed, with a process for each device"
     ),
+    "DistributedSampler": "tl.distributed.shard(dataset)",
     "autograd.functional": "tl.func, which has jacrev, hessian, jvp and vjp",
     "fft cfloat cdouble complex complex64 complex128": "NumPy or SciPy, inside a tl.op if you need "
     "the gradient",
@@ -43,7 +43,6 @@ SUBSTITUTES = {
     "script ScriptModule": "tl.jit(function) or tl.compile(model)",
     "utils.tensorboard": "`with tl.watch(model)`, which records and draws a run",
     "vision.io": "PIL.Image.open with transforms.ToTensor",
-    "vision.transforms.v2": "vision.transforms, with ToTensor for ToImage and ToDtype",
 }
 
 METHODS = (

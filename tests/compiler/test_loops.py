@@ -12,6 +12,7 @@ from common import close
 
 import tinygrad_lr as tl
 from tinygrad_lr import backend
+from tinygrad_lr.compiler.targets.cpu import shares, threads
 
 pytestmark = pytest.mark.filterwarnings("error::tinygrad_lr.compiler.EagerWarning")
 both = pytest.mark.parametrize("target", ["numpy", "numba"])
@@ -70,8 +71,8 @@ BY_ROWS = [
     lambda a, b, weight, bias: a,
     lambda a, b, weight, bias: np.broadcast_to(np.sin(bias), a.shape),
     lambda a, b, weight, bias: np.ones_like(a),
-    lambda a, b, weight, bias: np.pad(a, ((0, 0), (1, 0)))[:, :-1] + b / 2,
     gates,
+    lambda a, b, weight, bias: np.pad(a, ((0, 0), (1, 0)))[:, :-1] + b / 2,
 ]
 ACROSS_ROWS = [
     lambda a, b, weight, bias: a - np.mean(b, 0),
@@ -108,6 +109,42 @@ def test_random_loops(seed, target):
     sizes = rng.choice([(1, 3, 5), (2, 1, 1), (7, 5, 5), (3, 17, 33), (9, 37, 70), (12, 64, 64)])
     source = compare(as_op(body, reverse=rng.random() < 0.5), target, *sizes).source
     assert "for i in" in source and "opaque" not in source
+
+
+@pytest.fixture
+def shared(monkeypatch):
+    """Even a small loop is shared among three threads. Gives the sizes of each loop's shares."""
+    sizes, found = [], shares._shares
+
+    def noting(body):
+        parts = found(body)
+        sizes.append([x.share.stop - x.share.start for x in parts])
+        return parts
+
+    monkeypatch.setattr(threads, "count", lambda: 3)
+    monkeypatch.setattr(shares, "WORTH_IT", 0)
+    monkeypatch.setattr(shares, "_shares", noting)
+    return sizes
+
+
+@pytest.mark.cpu_only("it is about the CPU's threads")
+@pytest.mark.parametrize("move", BY_ROWS[:-1] + ACROSS_ROWS)
+def test_threads_share_a_batch_if_its_rows_never_meet(move, shared):
+    def body(state, rows, weights):
+        a = np.tanh(state[0] @ weights[0] + rows[0])
+        b = move(a, state[1] + rows[1], *weights)
+        return (b, a), (np.stack([a, b]), a.T)
+
+    compare(as_op(body), "numba", 4, 7, 7)
+    assert shared[0] == ([2, 2, 3] if move in BY_ROWS else [])
+
+
+@pytest.mark.parametrize("seed", range(100, 100 + 10 * EFFORT))
+def test_random_loops_on_three_threads(seed, shared):
+    rng = random.Random(seed)
+    body = random_body(rng, BY_ROWS * 3 + ACROSS_ROWS * (seed % 2))
+    sizes = rng.choice([(2, 4, 4), (7, 5, 1), (3, 17, 33), (5, 37, 70), (3, 64, 64)])
+    compare(as_op(body, reverse=rng.random() < 0.5), "numba", *sizes)
 
 
 def recurrence(state, rows, shared):

@@ -39,8 +39,11 @@ def results_of(body: Body) -> list[View]:
     return last + [allocate((body.turns, *x.shape), x.dtype) for x in body.program.outputs]
 
 
-def repeat(to: Lowering, body: Body, operands: list[View], results: list[View]) -> None:
-    """Add the statements of a loop. Each turn updates the state and a row of each output."""
+def repeat(to: Lowering, body: Body, operands: list[View], results: list[View]) -> Repeat:
+    """The statement of a loop, once those that it needs first have been added.
+
+    Each turn updates the state, and a row of each output.
+    """
     program, direction = body.program, -1 if body.reverse else 1
     given = dict(zip(program.inputs, operands))
     moving = {x: view for x, view in given.items() if x in body.rows}
@@ -60,16 +63,17 @@ def repeat(to: Lowering, body: Body, operands: list[View], results: list[View]) 
     to.seen_by_python |= lowered.seen_by_python
     before, inside = _hoisted(lowered.statements, set(rows))
     outer = [*operands, *results, *(statement.target for statement in before)]
-    to.statements += [*before, Repeat(allocate((), np.int64), outer, body.turns, inside, rows)]
+    to.statements += before
+    return Repeat(allocate((), np.int64), outer, body.turns, inside, rows)
 
 
 def _hoisted(statements: list[Statement], changing: set[Buffer]) -> tuple[list[Any], list[Any]]:
     """The statements that do the same on every turn, such as packing a weight, and the others."""
-    for statement in statements:
+    for statement in flattened(statements):
         views = [statement.target, *statement.sources]
         if isinstance(statement, Repeat):
             changing.update(view.buffer for view in [statement.target, *statement.rows.values()])
-        elif any(view.buffer.memory in changing or view.buffer in changing for view in views):
+        elif any({view.buffer, view.buffer.memory} & changing for view in views):
             changing.add(statement.target.buffer)
     inside = [statement for statement in statements if statement.target.buffer in changing]
     return [statement for statement in statements if statement not in inside], inside
@@ -77,7 +81,7 @@ def _hoisted(statements: list[Statement], changing: set[Buffer]) -> tuple[list[A
 
 def _loop(to: Lowering, step: Value, body: Body, *operands: Value) -> list[View]:
     results = results_of(body)
-    repeat(to, body, [to.view(x) for x in operands], results)
+    to.statements.append(repeat(to, body, [to.view(x) for x in operands], results))
     return results
 
 

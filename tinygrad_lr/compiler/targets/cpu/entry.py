@@ -4,6 +4,8 @@
 those that stay, and those of the arrays that differ from call to call. It returns 0 when it is
 done, or else the number of a call that Python has to make before it goes on from there.
 `call(table, start, *objects)` is the same for Python, which passes the arrays themselves.
+`scan(table, tracks, turn, end, start)` makes the steps from `turn[0]` to `end`, and returns as one
+does. A track is (address, stride, mask): its array lies at `address + (turn & mask) * stride`.
 """
 
 from typing import Any
@@ -12,8 +14,9 @@ from llvmlite import ir
 
 from ...kernels.repeats import Repeat, flattened
 from ...kernels.statements import Buffer, Call, View
-from . import ssa
+from . import ssa, threads
 from .machine_code import MachineCode
+from .shares import Together
 from .ssa import BYTES, INDEX
 from .tasks import Job, Launcher, Task, buffers_of, describe
 
@@ -29,10 +32,11 @@ class Entry:
         self.repeats = {x: t for t in self.positions if isinstance(t, Repeat) for x in t.rows}
         used = dict.fromkeys(buffer for task in self.positions for buffer in buffers_of(task))
         self.table: list[Any] = [x for x in used if x not in objects and x not in self.repeats]
+        self.launcher = Launcher()
         self.slots = {x: i for i, x in enumerate([*objects, *self.table, *self.repeats])}
 
     def compile(self) -> MachineCode:
-        return MachineCode(self.describe(), self.write, ["call"])
+        return MachineCode(self.describe(), self.write, ["call", "scan"])
 
     def describe(self) -> str:
         """All that the code depends on."""
@@ -43,7 +47,7 @@ class Entry:
                 parts.append(task.only_if and self.slots[task.only_if.buffer])
             elif isinstance(task, Repeat):
                 rows = [(self.slots[x.buffer.memory], *_bytes(x)) for x in task.rows.values()]
-                parts.append((task.turns, len(task.body), rows))
+                parts.append((type(task).__name__, task.turns, len(task.body), rows))
             elif isinstance(task, Job):
                 parts.append(describe(task))
         return repr(parts)
@@ -51,8 +55,30 @@ class Entry:
     def write(self) -> Any:
         """The LLVM module."""
         module = ir.Module()
-        self._write_call(module, self._write_step(module))
+        step = self._write_step(module)
+        self._write_call(module, step)
+        self._write_scan(module, step)
         return module
+
+    def _write_scan(self, module: Any, step: Any) -> None:
+        kind = ir.FunctionType(
+            INDEX, [ADDRESSES, INDEX.as_pointer(), INDEX.as_pointer(), INDEX, INDEX]
+        )
+        scan = ir.Function(module, kind, "scan")
+        b, (table, tracks, turn, end, start) = ir.IRBuilder(scan.append_basic_block()), scan.args
+        moving = b.alloca(BYTES, len(self.objects))
+        with ssa.loop(b, b.sub(end, b.load(turn))) as i:
+            with ssa.loop(b, len(self.objects)) as slot:
+                track = b.gep(tracks, [b.mul(slot, INDEX(3))])
+                first, stride, mask = (_item(b, track, field) for field in range(3))
+                address = b.add(first, b.mul(b.and_(b.load(turn), mask), stride))
+                b.store(b.inttoptr(address, BYTES), b.gep(moving, [slot]))
+            position = b.select(b.icmp_signed("==", i, INDEX(0)), start, INDEX(0))
+            stop = b.call(step, [table, moving, position])
+            with b.if_then(b.icmp_signed("!=", stop, INDEX(0))):
+                b.ret(stop)
+            b.store(b.add(b.load(turn), INDEX(1)), turn)
+        b.ret(INDEX(0))
 
     def _write_call(self, module: Any, step: Any) -> None:
         call = ir.Function(module, ir.FunctionType(BYTES, [BYTES, ADDRESSES, INDEX]), "call")
@@ -81,7 +107,6 @@ class Writer:
 
     def __init__(self, entry: Entry, builder: Any, table: Any, moving: Any) -> None:
         self.entry, self.builder, self.table, self.moving = entry, builder, table, moving
-        self.launcher = Launcher()
 
     def address(self, x: Any) -> Any:
         b, entry = self.builder, self.entry
@@ -110,10 +135,12 @@ class Writer:
         for task in tasks:
             if isinstance(task, Call):
                 self._leave(task)
+            elif isinstance(task, Together):
+                self._together(task)
             elif isinstance(task, Repeat):
                 self._repeat(task)
             elif isinstance(task, Job):
-                self.launcher.launch(self.builder, task, self.address)
+                self.entry.launcher.launch(self.builder, task, self.address)
 
     def _leave(self, call: Call) -> None:
         b, position = self.builder, INDEX(self.entry.positions[call])
@@ -138,6 +165,22 @@ class Writer:
         b.store(done, self._counter(repeat))
         b.cbranch(b.icmp_signed("<", done, INDEX(repeat.turns)), turn, after)
         b.position_at_end(after)
+
+    def _together(self, task: Together) -> None:
+        b, module, count = self.builder, self.builder.module, len(task.body)
+        job = ir.Function(module, threads.JOB, module.get_unique_name("loops"))
+        job.linkage, (_, part, given) = "internal", job.args
+        inside = ir.IRBuilder(job.append_basic_block())
+        lists = [inside.bitcast(_item(inside, given, i), ADDRESSES) for i in range(2)]
+        writer = Writer(self.entry, inside, lists[0], lists[1])
+        for i, loop in enumerate(task.body):
+            with inside.if_then(inside.icmp_signed("==", part, INDEX(i))):
+                writer.run([loop])
+        inside.ret_void()
+        pair = b.bitcast(ssa.variable(b, ir.ArrayType(BYTES, 2)), ADDRESSES)
+        for i, addresses in enumerate([self.table, self.moving]):
+            b.store(b.bitcast(addresses, BYTES), b.gep(pair, [INDEX(i)]))
+        threads.share(b, job, count, count, pair)
 
     def _counter(self, repeat: Repeat) -> Any:
         """The turn is kept in memory, where it outlasts a return to Python."""

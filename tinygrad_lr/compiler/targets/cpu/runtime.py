@@ -1,5 +1,7 @@
 """Compiles a program and connects it to real memory."""
 
+import contextlib
+import ctypes
 import threading
 from collections.abc import Callable
 from typing import Any
@@ -7,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ....backend import Array
+from ....backend.random import sample
 from ....core.op import quiet
 from ...ir import draws, passes
 from ...ir.program import Program, Value
@@ -15,6 +18,7 @@ from ...kernels.lowering import Lowering, Weak
 from ...kernels.repeats import Repeat, flattened
 from ...kernels.statements import Buffer, Call, Statement, View
 from .entry import Entry
+from .shares import Together
 from .tasks import CPU, Task, buffers_of, schedule
 
 # Written out for each program, as a loop over the arguments would cost as much as a small step.
@@ -26,6 +30,7 @@ def run({parameters}):
             finish(stop, {objects})
     return [{outputs}]
 """
+SCAN = ctypes.PYFUNCTYPE(*[ctypes.c_int64] * 6)
 
 
 class Native:
@@ -41,33 +46,18 @@ class Native:
         numbers = [buffer for buffer, weak in zip(lowered.passed, self.weak) if weak]
         tasks = _scheduled(lowered.statements)
         entry = Entry(tasks, lowered.passed + lowered.outputs, numbers)
-        self.function = entry.compile().builtin("call")
-        self.scratch = arena.place([_needs(task) for task in tasks])
-        self.arrays = [self.scratch.get(x, x.array) for x in entry.table]
+        code = entry.compile()
+        self.function, self.scan = code.builtin("call"), SCAN(code.addresses["scan"])
+        scratch = arena.place([_needs(task) for task in tasks])
+        self.arrays = [scratch.get(x, x.array) for x in entry.table]
         self.table = np.array([array.ctypes.data for array in self.arrays], np.uintp)
         self.address = self.table.ctypes.data
         self.calls = {
-            i: self._bind(task) for task, i in entry.positions.items() if isinstance(task, Call)
+            i: _bound(task, scratch)
+            for task, i in entry.positions.items()
+            if isinstance(task, Call)
         }
         self.lock = threading.Lock()  # another thread could take the scratch during a Call
-
-    def _real(self, x: Any) -> Any:
-        if not isinstance(x, View):
-            return x
-        if x.buffer.kind != "scratch":
-            return x.array
-        start = x.offset * x.dtype.itemsize if x.array.size else 0
-        return np.ndarray(x.shape, x.dtype, self.scratch[x.buffer], start, x.array.strides)
-
-    def _bind(self, call: Call) -> Callable[[], None]:
-        target, function = self._real(call.target), call.function
-        args = [self._real(x.view if isinstance(x, Weak) else x) for x in call.args]
-        weak = [isinstance(x, Weak) for x in call.args]
-
-        def make_call() -> None:
-            target[...] = function(*[float(x) if number else x for x, number in zip(args, weak)])
-
-        return make_call
 
     def finish(self, position: int, *objects: Any) -> None:
         """Make the calls that native code asks for."""
@@ -75,12 +65,46 @@ class Native:
             quiet.copy().run(self.calls[position])
             position = self.function(self.address, position, *objects)
 
+    def repeat(self, tracks: list[Array], done: Array, count: int, at_once: int) -> None:
+        """Make `count` steps, and count them in `done`. A step that raises is left undone.
 
-def _scheduled(statements: list[Statement]) -> list[Task]:
-    tasks = schedule(statements)
+        Turn i takes row i of each track, and a track of one or two rows goes round.
+        """
+        rows = [(x.ctypes.data, x.strides[0], len(x) - 1 if len(x) <= 2 else -1) for x in tracks]
+        table, position = np.array(rows, np.int64), 0
+        addresses = self.address, table.ctypes.data, done.ctypes.data
+        with self.lock, contextlib.suppress(Exception):
+            while done < count:
+                if position := self.scan(*addresses, min(int(done) + at_once, count), position):
+                    quiet.copy().run(self.calls[position])
+
+
+def _bound(call: Call, scratch: dict[Buffer, Array]) -> Callable[[], None]:
+    """A Call on real memory."""
+    target, function = _real(call.target, scratch), call.function
+    args = [_real(x.view if isinstance(x, Weak) else x, scratch) for x in call.args]
+    weak = [isinstance(x, Weak) for x in call.args]
+
+    def make_call() -> None:
+        target[...] = function(*[float(x) if number else x for x, number in zip(args, weak)])
+
+    return make_call
+
+
+def _real(x: Any, scratch: dict[Buffer, Array]) -> Any:
+    if not isinstance(x, View):
+        return x
+    if x.buffer.kind != "scratch":
+        return x.array
+    start = x.offset * x.dtype.itemsize if x.array.size else 0
+    return np.ndarray(x.shape, x.dtype, scratch[x.buffer], start, x.array.strides)
+
+
+def _scheduled(statements: list[Statement], parallel: bool = True) -> list[Task]:
+    tasks = schedule(statements, parallel)
     for task in tasks:
         if isinstance(task, Repeat):
-            task.body = _scheduled(task.body)
+            task.body = _scheduled(task.body, parallel and not isinstance(task, Together))
     return tasks
 
 
@@ -107,4 +131,6 @@ def build(program: Program, fixed: dict[Value, Array]) -> Callable[..., Any]:
         outputs=", ".join(made),
     )
     exec(compile(source, "<tl.jit native>", "exec"), scope)
+    if not any(step.function is sample for step in program.steps):  # which could not be undone
+        scope["run"].repeat = native.repeat
     return scope["run"]

@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 
+from .... import backend
 from ...kernels import repeats
 from ...kernels.fusion import Access, Kernel, drop_fills, fuse
 from ...kernels.statements import Buffer, Loop, Statement, View, allocate
 from ...kernels.target import Target
-from . import nests, products, scalars, threads
+from . import nests, products, scalars, shares, threads
 from .cuts import Cut, indexed
 from .groups import Group, grouped
 from .loops import LoopWriter
@@ -22,9 +23,8 @@ from .nests import PART, THREAD
 from .ssa import BYTES, INDEX
 from .tiles import Tiled, TileWriter
 
-CPU = Target(
-    scalars.supports, products.multiply, lanes=16, rules=repeats.RULES, refine=products.refine
-)
+RULES = repeats.RULES | {backend.loop: shares.lower}
+CPU = Target(scalars.supports, products.multiply, lanes=16, rules=RULES, refine=products.refine)
 LINE = 64  # bytes in a cache line
 
 

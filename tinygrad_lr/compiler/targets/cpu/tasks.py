@@ -23,7 +23,7 @@ from .nests import PART, THREAD
 from .ssa import BYTES, INDEX
 from .tiles import Tiled, TileWriter
 
-RULES = repeats.RULES | {backend.loop: shares.lower}
+RULES: dict[Any, Any] = repeats.RULES | {backend.loop: shares.lower}
 CPU = Target(scalars.supports, products.multiply, lanes=16, rules=RULES, refine=products.refine)
 LINE = 64  # bytes in a cache line
 

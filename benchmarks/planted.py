@@ -18,9 +18,8 @@ import hypothesis
 import numpy as np
 
 import tinygrad_lr as tl
-from tinygrad_lr.core.op import registry
 from tinygrad_lr.testing import arguments, check_op, gradcheck
-from tinygrad_lr.testing.sampling import has_rule
+from tinygrad_lr.testing.sampling import built_in_ops, has_rule
 
 
 def transposed(x):
@@ -62,7 +61,7 @@ def planted(op, position, fault):
     needs = ", ".join(right.needs)
     source = f"lambda grad, {needs}: fault(lambda g: rule(g, {needs}), grad)"
     op.rules[position] = wrong = copy.copy(right)
-    wrong.function = eval(source, {"fault": FAULTS[fault], "rule": right.function})
+    wrong.function = wrong.run = eval(source, {"fault": FAULTS[fault], "rule": right.run})
     try:
         yield
     finally:
@@ -156,7 +155,7 @@ def main():
     parser.add_argument("--ops", nargs="+", help="names of ops (default: all)")
     parser.add_argument("--seeds", type=int, default=3, help="runs on each op's right rules")
     options = parser.parse_args()
-    ops = {op.name: op for op in registry if op.built_in}
+    ops = {op.name: op for op in built_in_ops()}
     if unknown := set(options.ops or ()) - set(ops):
         parser.error(f"no op is named {min(unknown)!r}")
     totals, problems = collections.defaultdict(collections.Counter), []

@@ -1,4 +1,4 @@
-"""Write ops.md from the op registry and the source: `python docs/make_ops.py`."""
+"""Write ops.md from the source: `python docs/make_ops.py`."""
 
 import ast
 import importlib
@@ -8,7 +8,7 @@ import textwrap
 from pathlib import Path
 
 import tinygrad_lr as tl
-from tinygrad_lr.core.op import registry
+from tinygrad_lr.testing.sampling import built_in_ops
 
 PAGE = Path(__file__).with_name("ops.md")
 HEAD = """# Op reference
@@ -58,7 +58,7 @@ def functions(module, prefix):
 
 def page():
     """The text of ops.md."""
-    ops = sorted((op for op in registry if op.built_in), key=lambda op: op.name)
+    ops = built_in_ops()
     ops.sort(key=lambda op: (".ops." not in op.__module__, op.__module__))
     parts = [HEAD]
     for name, family in itertools.groupby(ops, lambda op: op.__module__):

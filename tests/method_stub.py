@@ -9,11 +9,10 @@ from pathlib import Path
 import tinygrad_lr as tl
 from tinygrad_lr.core import methods
 from tinygrad_lr.core.op import Op
-from tinygrad_lr.ops.methods import METHODS
 
 PATH = Path(methods.__file__).with_suffix(".pyi")
 HEADER = """\
-# Written by tests/method_stub.py from ops/methods.py.
+# Written by tests/method_stub.py from what ops/ declares.
 # mypy: disable-error-code="misc, override"
 import builtins
 from collections.abc import Iterator
@@ -30,13 +29,7 @@ TYPES = {
     str: "str",
     **{kind: f"builtins.{kind.__name__}" for kind in (bool, int, float)},
 }
-RETURNS = {
-    **dict.fromkeys(["concrete", "foreign", "__array__", "__dlpack__", "__dlpack_device__"], "Any"),
-    **{f"__{kind}__": f"builtins.{kind}" for kind in ("bool", "int", "float")},
-    "dim": "builtins.int",
-    "__contains__": "builtins.bool",
-    "__iter__": "Iterator[Tensor]",
-}
+RETURNS = {"__iter__": "Iterator[Tensor]"}
 
 
 def parameter(p):
@@ -47,11 +40,11 @@ def parameter(p):
 
 def declaration(name, member):
     if isinstance(member, property):
-        return f"{name}: {'builtins.bool' if name.startswith('is_') else 'Tensor'}"
+        return f"{name}: {TYPES.get(member.fget.__annotations__['return'], 'Any')}"
     signature = inspect.signature(member)
     parameters = ["self", *map(parameter, list(signature.parameters.values())[1:])]
     is_op = isinstance(getattr(member, "__wrapped__", None), Op)
-    if is_op or signature.return_annotation is signature.empty or "<locals>" in member.__qualname__:
+    if is_op or "<locals>" in member.__qualname__:
         returns = "Tensor"
     else:
         returns = TYPES.get(signature.return_annotation, "Any")
@@ -59,7 +52,9 @@ def declaration(name, member):
 
 
 def stub():
-    return HEADER + "".join(f"    {declaration(name, METHODS[name])}\n" for name in sorted(METHODS))
+    own = ("__module__", "__slots__", "__doc__", "__hash__")
+    members = {name: x for name, x in vars(methods.Methods).items() if name not in own}
+    return HEADER + "".join(f"    {declaration(name, members[name])}\n" for name in sorted(members))
 
 
 if __name__ == "__main__":

@@ -15,64 +15,33 @@ from types import SimpleNamespace as _Names
 
 import numpy
 
-from . import autograd, cuda, func, linalg, nn, ops, optim, pytorch, utils
+from . import autograd, cuda, func, linalg, nn, ops, optim, pytorch, testing, utils
+from .autograd.custom import op
 from .backend import Device as device
 from .backend import Generator, default_generator, get_default_device, set_default_device
-from .core.mode import enable_grad, is_grad_enabled, no_grad, set_grad_enabled
-from .core.op import op
 from .core.tensor import Tensor
 from .func import vmap
+from .ops.arithmetic import *
+from .ops.assignment import *
+from .ops.attributes import *
+from .ops.comparisons import *
+from .ops.composites import *
+from .ops.creation import *
+from .ops.grad_modes import *
+from .ops.indexing import *
+from .ops.joining import *
+from .ops.linalg import *
+from .ops.matrices import *
+from .ops.ordering import *
+from .ops.piecewise import *
+from .ops.random import *
+from .ops.reductions import *
+from .ops.shapes import *
+from .ops.smooth import *
+from .ops.windows import *
 from .pytorch import as_torch
 
-# isort: off
-# fmt: off
-from .ops.arithmetic import add, clone, div, floor_divide, mul, neg, pow, remainder, sub
-from .ops.comparisons import (
-    allclose, eq, equal, ge, gt, isclose, isfinite, isinf, isnan, le, logical_and, logical_not,
-    logical_or, logical_xor, lt, ne,
-)
-from .ops.composites import (
-    addcdiv, addcmul, cdist, clamp_max, clamp_min, count_nonzero, cumprod, diff, hstack, lerp,
-    masked_select, meshgrid, nan_to_num, unflatten, vstack,
-)
-from .ops.conversion import is_floating_point, numel
-from .ops.creation import (
-    TypedTensor, arange, as_tensor, eye, from_dlpack, from_numpy, full, full_like,
-    get_default_dtype, linspace, logspace, ones, ones_like, set_default_dtype, tensor, zeros,
-    zeros_like,
-)
-from .ops.indexing import gather, index_add, index_select, scatter, scatter_add
-from .ops.linalg import bmm, det, dot, einsum, inv as inverse, matmul, mm, mv, outer, slogdet
-from .ops.matrices import diag, diag_embed, diagonal, trace, tril, triu
-from .ops.ordering import (
-    argmax, argmin, argsort, bincount, max, median, min, nonzero, sort, topk, unique,
-)
-from .ops.piecewise import (
-    abs, ceil, clamp, floor, masked_fill, maximum, minimum, relu, round, sign, where,
-)
-from .ops.random import (
-    bernoulli, manual_seed, multinomial, normal, rand, rand_like, randint, randn, randn_like,
-    randperm,
-)
-from .ops.reductions import (
-    all, amax, amin, any, cumsum, log_softmax, logsumexp, mean, norm, prod, softmax, std, sum, var,
-)
-from .ops.shapes import (
-    cat, chunk, expand, flatten, flip, movedim, narrow, pad, permute, repeat, repeat_interleave,
-    reshape, roll, split, squeeze, stack, t, transpose, unbind, unsqueeze, view,
-)
-from .ops.smooth import (
-    acos, asin, atan, atan2, cos, cosh, erf, exp, expm1, log, log1p, log2, log10, logaddexp,
-    reciprocal, rsqrt, sigmoid, sin, sinh, sqrt, square, tan, tanh,
-)
-from .ops.views import detach
-# fmt: on
-# isort: on
-
 __version__ = "0.1.0"
-
-clip, concat, swapaxes, broadcast_to, ravel = clamp, cat, transpose, expand, flatten
-empty, empty_like, inference_mode = zeros, zeros_like, no_grad
 
 Size, dtype, finfo, iinfo = tuple, numpy.dtype, numpy.finfo, numpy.iinfo
 float16 = half = numpy.dtype("float16")
@@ -82,9 +51,8 @@ int8, int16, uint8 = numpy.dtype("int8"), numpy.dtype("int16"), numpy.dtype("uin
 int32 = int = numpy.dtype("int32")
 int64 = long = numpy.dtype("int64")
 bool = numpy.dtype("bool")
-FloatTensor, DoubleTensor = TypedTensor(float32), TypedTensor(float64)
-IntTensor, LongTensor, BoolTensor = TypedTensor(int32), TypedTensor(int64), TypedTensor(bool)
-ByteTensor = TypedTensor(uint8)
+
+autograd.gradcheck, autograd.GradcheckError = testing.gradcheck, testing.GradcheckError
 
 # What the first lines of a course program ask. There is no MPS here, and no cuDNN to configure.
 backends = _Names(mps=_Names(is_available=lambda: False), cudnn=_Names())
@@ -100,11 +68,11 @@ def is_tensor(obj: object) -> typing.TypeGuard[Tensor]:
 
 
 # Rooms that are loaded on first use, and the names that come from them.
-_ROOMS = ("datasets", "distributed", "testing", "vision")
+_ROOMS = ("datasets", "distributed", "vision")
 _NAMES = {"explain": "explainer", "jit": "compiler", "load": "utils.saving", "save": "utils.saving"}
 
 if typing.TYPE_CHECKING:
-    from . import datasets, distributed, testing, vision
+    from . import datasets, distributed, vision
     from .compiler import jit
     from .explainer import explain
     from .utils.saving import load, save

@@ -111,11 +111,11 @@ def test_a_wrong_shape_raises_with_the_name(rule):
 
 def test_mistakes_in_a_declaration_raise_at_once():
     with pytest.raises(TypeError, match="softplus has no input 'y'"):
-        softplus.derivative("y")
+        softplus.derivative("y")(lambda grad: grad)
     with pytest.raises(TypeError, match="asks for 'output'"):
         softplus.derivative("x")(lambda grad, output: grad)
     with pytest.raises(TypeError, match="must return one array"):
-        tl.op(lambda x: (x, x))(tl.ones(2))
+        tl.op(lambda x: [x, x])(tl.ones(2))
 
 
 @pytest.mark.parametrize("forward", [lambda x: x, lambda x: x[::1]])

@@ -63,8 +63,9 @@ def registry_program(calls):
                 moved = [
                     x + carry / 1000 if getattr(x, "requires_grad", False) else x for x in args
                 ]
-                outputs.append(op(*moved))
-                carry = (carry + outputs[-1].double().sin().sum().to(carry.device)).tanh()
+                for output in tl.backend.trees.leaves(op(*moved)):
+                    outputs.append(output)
+                    carry = (carry + output.double().sin().sum().to(carry.device)).tanh()
             carry.backward()
             optimizer.step()
             return [x.detach() for x in outputs]

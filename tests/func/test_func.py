@@ -7,8 +7,8 @@ import pytest
 from common import T, close
 
 import tinygrad_lr as tl
+from tinygrad_lr.backend.trees import leaves
 from tinygrad_lr.func import functional_call, grad, jacrev, jvp, vjp, vmap
-from tinygrad_lr.func.trees import leaves
 
 _draw = np.random.default_rng(0)
 INPUTS = {"x": (3,), "v": (3,), "w": (2, 3), "X": (4, 3), "B": (5, 4, 3), "s": ()}

@@ -7,7 +7,7 @@ import pytest
 from common import T, close, host
 
 import tinygrad_lr as tl
-from tinygrad_lr.core.mode import Watcher
+from tinygrad_lr.autograd.watchers import Watcher
 from tinygrad_lr.nn import functional as F
 
 inf, nan = math.inf, math.nan

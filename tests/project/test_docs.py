@@ -111,8 +111,9 @@ def test_the_tour_names_what_is_in_the_file_it_last_linked():
 
 
 def test_the_tour_quotes_the_source():
-    (quote,) = blocks(TOUR, "py")
-    assert quote in read(ROOT / "tinygrad_lr/ops/arithmetic.py")
+    files = ("ops/arithmetic.py", "core/op.py", "core/graph.py")
+    for quote, file in zip(blocks(TOUR, "py"), files, strict=True):
+        assert quote in read(ROOT / "tinygrad_lr" / file)
 
 
 def test_the_tour_draws_every_room():

@@ -19,6 +19,7 @@ FILES = sorted(PACKAGE.rglob("*.py"))
 FLOORS = [
     "backend",
     "core",
+    "views",
     "ops",
     "autograd cuda datasets func linalg nn optim pytorch utils",
     "compiler distributed explainer testing",

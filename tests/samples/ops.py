@@ -3,9 +3,9 @@
 import numpy as np
 
 import tinygrad_lr as tl
-from tinygrad_lr.core.op import registry
+from tinygrad_lr.testing.sampling import built_in_ops
 
-OPS = sorted((op for op in registry if op.built_in), key=lambda op: op.name)
+OPS = built_in_ops()
 
 
 @tl.op

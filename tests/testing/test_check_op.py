@@ -11,8 +11,8 @@ from common import ROOT
 
 import tinygrad_lr as tl
 from tinygrad_lr import backend
-from tinygrad_lr.core.op import registry
 from tinygrad_lr.testing import check_op
+from tinygrad_lr.testing.sampling import built_in_ops
 
 
 def make(forward, *rules, **hints):
@@ -204,7 +204,7 @@ def test_planted_faults_are_caught(name):
     path = ROOT / "benchmarks" / "planted.py"
     spec = importlib.util.spec_from_file_location("planted", path)
     spec.loader.exec_module(planted := importlib.util.module_from_spec(spec))
-    (op,) = [op for op in registry if op.built_in and op.name == name]
+    (op,) = [op for op in built_in_ops() if op.name == name]
     faults = ["wrong sign", "off by 1%", "gradient ignored", "transposed", "term added"]
     counts, problems = planted.measure(op, faults, seeds=0, inputs=30)
     assert not problems

@@ -4,28 +4,15 @@ from typing import Any, Self
 
 import numpy as np
 
-from ..backend import Array, to_host
-from ..core.errors import describe_site
+from ..backend import Array, is_array, to_host
+from ..backend.trees import leaves
 from ..core.graph import Edge, Node, call_site
-from ..core.mode import Watcher, mode
+from ..core.mode import mode
 from ..core.op import Op
+from ..core.sites import describe_site
 from ..core.tensor import Tensor
+from .watchers import Watcher
 
-_FIXES = {
-    "log log2 log10 log1p": "Keep its input positive, as in x.clamp(min=1e-12).log(); for "
-    "probabilities, use log_softmax or a loss that takes logits.",
-    "sqrt rsqrt": "Keep its input above 0, where the slope is infinite, as in (x + 1e-8).sqrt().",
-    "div reciprocal remainder floor_divide": "Keep the divisor away from 0, as in x / (y + 1e-8).",
-    "exp expm1 sinh cosh": "Subtract the largest input first, or use softmax, logsumexp, softplus "
-    "or sigmoid, which cannot overflow.",
-    "pow": "A fractional or negative power needs a base above 0, and a large power overflows: "
-    "clamp the base.",
-    "asin acos": "Keep its input strictly between -1 and 1, as in x.clamp(-1 + 1e-6, 1 - 1e-6).",
-    "softmax log_softmax logsumexp": "Leave one finite score in each row: a mask must not hide "
-    "a whole row.",
-    "mean": "Check that it is not given an empty tensor.",
-}
-FIXES = {name: fix for names, fix in _FIXES.items() for name in names.split()}
 OVERFLOW = "If the numbers grew too large, lower the learning rate or scale the inputs."
 BAD_INPUT = "Check the data for missing values, and the parameters for a step that diverged."
 MASKED = (
@@ -34,9 +21,9 @@ MASKED = (
 )
 
 
-def usual_fix(op: str) -> str:
-    """What to do when the op of this name makes a NaN or an infinity."""
-    return FIXES.get(op, OVERFLOW)
+def usual_fix(op: Op) -> str:
+    """What to do when this op makes a NaN or an infinity."""
+    return op.hints.get("advice", OVERFLOW)
 
 
 def numbers(array: Array) -> Any:
@@ -49,7 +36,7 @@ def numbers(array: Array) -> Any:
 
 def flaw(*values: Any) -> str | None:
     """The worst that these arrays, tensors or numbers hold: "NaN", "infinity" or None."""
-    arrays = [numbers(x) for x in values if isinstance(x, float) or hasattr(x, "dtype")]
+    arrays = [numbers(x) for x in leaves(values) if isinstance(x, float) or is_array(x)]
     bad = [array for array in arrays if not np.isfinite(array).all()]
     if not bad:
         return None
@@ -59,27 +46,27 @@ def flaw(*values: Any) -> str | None:
 class AnomalyWatcher(Watcher):
     """Checks each result. An infinity that is only passed on, as from a mask, is no anomaly."""
 
-    def forward(self, op: Op, args: tuple[Any, ...], result: Tensor) -> None:
+    def forward(self, op: Op, args: tuple[Any, ...], result: Any) -> None:
         made = flaw(result)
         if made is None:
             return
         given, where = flaw(*args), describe_site(call_site())
         if given is None or (made, given) == ("NaN", "infinity"):
             problem = f"{op.name} made {made} in the forward pass, at {where}."
-            raise RuntimeError(f"{problem} {usual_fix(op.name)}")
-        if made == "NaN" and result.requires_grad:
+            raise RuntimeError(f"{problem} {usual_fix(op)}")
+        if made == "NaN" and any(x.requires_grad for x in leaves(result)):
             raise RuntimeError(f"{op.name} was given NaN at {where}. {BAD_INPUT}")
 
     def backward(self, node: Node, edge: Edge, grad: Array, raw: Array, share: Array) -> None:
         made = flaw(share)
-        if made is None or node.op is None:
+        if made is None or node.op is None or not is_array(share):
             return
         if flaw(grad):
             fix = BAD_INPUT
-        elif made == "NaN" and is_masked(numbers(grad), numbers(raw)):
+        elif made == "NaN" and is_array(grad) and is_masked(numbers(grad), numbers(raw)):
             fix = MASKED
         else:
-            fix = usual_fix(node.op.name)
+            fix = usual_fix(node.op)
         raise RuntimeError(
             f"the rule for {edge[1].input!r} of {node.op.name} returned {made} in the backward "
             f"pass. The op ran at {describe_site(node.site)}. {fix}"

@@ -1,5 +1,6 @@
 """`grad` and `backward` for several outputs at once."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,11 +8,12 @@ import numpy as np
 
 from .. import backend
 from ..backend import Array, Shape
-from ..core.backward import accumulate, propagate, seed
-from ..core.graph import Node
-from ..core.mode import enable_grad
+from ..core.graph import Edge, Node, edges_of, propagate
+from ..core.mode import mode, recording
 from ..core.op import op
-from ..core.tensor import Tensor, wrap
+from ..core.tensor import Tensor, accumulate, seed, wrap
+from ..ops.attributes import node_of
+from .walks import leading_to
 
 Tensors = Tensor | Sequence[Tensor]
 
@@ -20,7 +22,7 @@ def _listed(tensors: Any) -> list[Any]:
     return [tensors] if isinstance(tensors, Tensor) else list(tensors)
 
 
-def _seeds(outputs: Tensors, gradients: Any, create_graph: bool) -> dict[Node, Array]:
+def seeds_of(outputs: Tensors, gradients: Any, create_graph: bool) -> dict[Node, Array]:
     """The gradient that each output's node starts with. An output listed twice gets the sum."""
     tensors = _listed(outputs)
     gradients = [None] * len(tensors) if gradients is None else _listed(gradients)
@@ -28,9 +30,22 @@ def _seeds(outputs: Tensors, gradients: Any, create_graph: bool) -> dict[Node, A
         raise ValueError(f"got {len(gradients)} gradients for {len(tensors)} outputs")
     seeds: dict[Node, Array] = {}
     for output, gradient in zip(tensors, gradients):
-        node, start = output._tracked("grad"), seed(output, gradient, create_graph)
+        node, start = node_of(output, "grad"), seed(output, gradient, create_graph)
         seeds[node] = seeds[node] + start if node in seeds else start
     return seeds
+
+
+def gradients_of(
+    wanted: set[Node], seeds: dict[Node, Array], retain_graph: bool | None, create_graph: bool
+) -> dict[Node, Array]:
+    """A backward pass that runs only the rules on the way to the `wanted` nodes."""
+    useful = leading_to(wanted, seeds)
+
+    def follow(node: Node) -> list[Edge]:
+        edges = edges_of(retain_graph, create_graph, node) if node in useful else ()
+        return [edge for edge in edges if edge[0] in useful or edge[0] in wanted]
+
+    return propagate(seeds, follow, create_graph, wanted)
 
 
 def grad(
@@ -52,10 +67,10 @@ def grad(
     if not only_inputs:
         raise ValueError("grad never fills .grad, so only_inputs must be True: use backward()")
     tensors = _listed(inputs)
-    nodes = [x._tracked("grad") for x in tensors]
-    with enable_grad():
-        seeds = _seeds(outputs, grad_outputs, create_graph)
-        found = propagate(seeds, set(nodes), retain_graph, create_graph)
+    nodes = [node_of(x, "grad") for x in tensors]
+    with recording(True):
+        seeds = seeds_of(outputs, grad_outputs, create_graph)
+        found = gradients_of(set(nodes), seeds, retain_graph, create_graph)
         results = []
         for position, (x, node) in enumerate(zip(tensors, nodes)):
             if node in found:
@@ -86,12 +101,12 @@ def _depending_on(value: Array, input: Array) -> Array:
 
 
 @_depending_on.derivative("value")
-def _(grad: Array) -> Array:
+def depending_on_grad_value(grad: Array) -> Array:
     return grad
 
 
 @_depending_on.derivative("input")
-def _(grad: Array, input_shape: Shape) -> Array:
+def depending_on_grad_input(grad: Array, input_shape: Shape) -> Array:
     return np.zeros_like(grad, shape=input_shape)
 
 
@@ -102,9 +117,12 @@ def backward(
     create_graph: bool = False,
 ) -> None:
     """`Tensor.backward` from several outputs in one pass."""
-    with enable_grad():
-        seeds = _seeds(tensors, grad_tensors, create_graph)
-    accumulate(propagate(seeds, None, retain_graph, create_graph))
+    with recording(True):
+        seeds = seeds_of(tensors, grad_tensors, create_graph)
+    for watcher in mode.watchers:
+        watcher.backward_begins(_listed(tensors))
+    follow = functools.partial(edges_of, retain_graph, create_graph)
+    accumulate(propagate(seeds, follow, create_graph))
 
 
 def Variable(data: Tensor, requires_grad: bool = False) -> Tensor:

@@ -1,21 +1,23 @@
 """The only room that chooses NumPy or CuPy, and the NumPy subset that op bodies are written in."""
 
-from . import subset
+from . import dtypes, subset, trees
 from .devices import (
     CPU,
     CUDA,
+    HOST,
     Device,
     arange,
     cuda_is_available,
     device_of,
     get_default_device,
+    meeting_place,
     module,
     resolve,
     same_device,
     set_default_device,
     to_host,
 )
-from .dispatch import Array, ForeignCall, Shape, Wrapper, call, context, primitive
+from .dispatch import Array, ForeignCall, Shape, Wrapper, call, context, is_array, owner, primitive
 from .einsum import einsum
 from .indexing import flat_places, on_axis, replace, select, split_key, unselect
 from .loops import loop
@@ -27,7 +29,6 @@ from .primitives import (
     cofactor,
     concatenate,
     copy,
-    erf,
     full,
     inv,
     keep,
@@ -40,5 +41,6 @@ from .primitives import (
     windows,
 )
 from .random import Generator, default_generator, draw
-from .summation import total
+from .special import erf
+from .summation import stretched_axes, total
 from .updates import elementwise, joint_norm, widened

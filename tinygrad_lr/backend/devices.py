@@ -13,7 +13,7 @@ from .dispatch import Array, Wrapper
 # fault its memory in again. Once it has seen one block this large freed, it keeps them for reuse.
 np.empty(31 << 20, np.uint8)
 
-HOST = (np.ndarray, np.generic, int, float)
+HOST: Any = (np.ndarray, np.generic, int, float)
 
 
 class Device(str):
@@ -122,6 +122,14 @@ def same_device(what: str, *arrays: Array) -> None:
             f"{what} got tensors on two devices, cpu and cuda: move one with .to('cuda') or "
             ".to('cpu'). A model moves with model.to(device)."
         )
+
+
+def meeting_place(what: str, arrays: list[Array]) -> Device:
+    """The device that an op on these runs on. As in PyTorch, a 0-d one may join the GPU."""
+    devices = set(map(device_of, arrays))
+    if len(devices) > 1:
+        same_device(what, *[x for x in arrays if x.shape or device_of(x) == CUDA])
+    return max(devices) if devices else get_default_device()  # "cuda" outranks "cpu"
 
 
 def to_host(array: Array) -> Any:

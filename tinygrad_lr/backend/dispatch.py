@@ -116,6 +116,18 @@ def _accepts(rewrite: Callable[..., Any], count: int, keywords: tuple[str, ...])
     return True
 
 
+def is_array(x: Any) -> bool:
+    """Whether this is an array of any kind, or one of NumPy's numbers."""
+    return hasattr(type(x), "__array_function__") or isinstance(x, np.generic)
+
+
+def owner(array: Array) -> int:
+    """Identifies the memory behind an array. A view has the same owner as its base."""
+    while (base := getattr(array, "base", None)) is not None:
+        array = base
+    return id(array)
+
+
 def outermost(args: tuple[Any, ...]) -> Wrapper | None:
     """The wrapper that answers a call with these arguments, if there is one."""
     found = None
@@ -140,3 +152,20 @@ def primitive(function: Function) -> Function:
         return function(*args) if wrapper is None else wrapper.handle(dispatch, args)
 
     return cast(Function, dispatch)
+
+
+def trait(members: set[Any]) -> Callable[[Function], Function]:
+    """Declare that a primitive is one of `VIEWS`, `EFFECTS` and so on."""
+
+    def declare(function: Function) -> Function:
+        members.add(function)
+        return function
+
+    return declare
+
+
+# What vmap and the jit must know of a primitive. NumPy's are listed; ours declare it with `trait`.
+VIEWS: set[Any] = {np.reshape, np.transpose, np.broadcast_to, operator.getitem}  # of argument 0
+EFFECTS: set[Any] = set()  # it has to run even if nothing uses its result
+FALLIBLE: set[Any] = set()  # it may raise for some values
+BROADCASTING: set[Any] = {np.where, np.linalg.det}  # like a ufunc, it maps over leading axes

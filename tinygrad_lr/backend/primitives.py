@@ -12,25 +12,34 @@ from typing import Any
 import numpy as np
 
 from .devices import CPU, CUDA, HOST, Device, device_of, module, to_host
-from .dispatch import Array, Shape, Wrapper, primitive
+from .dispatch import (
+    BROADCASTING,
+    EFFECTS,
+    FALLIBLE,
+    VIEWS,
+    Array,
+    Shape,
+    Wrapper,
+    primitive,
+    trait,
+)
 
-# erf(x) = tanh(x * P(x * x)) to a relative 3e-7, for the polynomial P with these coefficients.
-ERF_FIT = (1.4185591e-7, -5.66853368e-6, 8.76376365e-5, -6.19785338e-4, -1.91830205e-4,
-           0.102769056, 1.12837927)  # fmt: skip
 
-
+@trait(BROADCASTING)
 @primitive
 def cast(x: Array, dtype: Any) -> Array:
     """A copy in another dtype."""
     return x.astype(dtype)
 
 
+@trait(BROADCASTING)
 @primitive
 def copy(x: Array) -> Array:
     """A copy with its rows one after another in memory."""
     return x.copy()
 
 
+@trait(BROADCASTING)
 @primitive
 def transfer(x: Array, device: Device) -> Array:
     """A copy on `device`."""
@@ -42,21 +51,6 @@ def full(like: Array, shape: Shape, value: float, dtype: Any) -> Array:
     """One value repeated, on the device of `like`."""
     library = module(device_of(like))
     return library.zeros(shape, dtype) if value == 0 else library.full(shape, value, dtype)
-
-
-@primitive
-def erf(x: Array) -> Array:
-    """The error function."""
-    if type(x) is np.ndarray and x.dtype == np.float32 and x.size > 1024:  # SciPy's is a slow loop
-        x = np.clip(x, -4.2, 4.2)
-        squares, out = x * x, np.full_like(x, ERF_FIT[0])
-        for coefficient in ERF_FIT[1:]:
-            out *= squares
-            out += coefficient
-        out *= x
-        return np.tanh(out, out=out)
-    library = "scipy.special" if isinstance(x, HOST) else "cupyx.scipy.special"
-    return importlib.import_module(library).erf(x).astype(x.dtype, copy=False)
 
 
 def keep(x: Array, mask: Array) -> Array:
@@ -113,6 +107,9 @@ def assign(x: Array, value: Array, key: tuple[Any, ...]) -> Array:
     return out
 
 
+@trait(BROADCASTING)
+@trait(FALLIBLE)
+@trait(EFFECTS)
 @primitive
 def check_range(index: Array, low: int, high: int, what: str) -> Array:
     """`index` itself, once every element is known to be in low..high - 1."""
@@ -125,6 +122,7 @@ def check_range(index: Array, low: int, high: int, what: str) -> Array:
     return index
 
 
+@trait(FALLIBLE)
 @primitive
 def take(x: Array, index: Array, axis: int) -> Array:
     """`x[index]` along one axis."""
@@ -135,6 +133,7 @@ def take(x: Array, index: Array, axis: int) -> Array:
     return x[(slice(None),) * axis + (index,)].copy()
 
 
+@trait(FALLIBLE)
 @primitive
 def scatter(values: Array, index: Array, axis: int, size: int, combine: str) -> Array:
     """The reverse of `take`: send values to their places in zeros, by "add" or "maximum"."""
@@ -147,12 +146,13 @@ def scatter(values: Array, index: Array, axis: int, size: int, combine: str) -> 
         places = places % size + library.arange(outer).reshape(-1, 1, 1) * size
     if inner != 1:
         places = places * inner + library.arange(inner)
-    narrow = values.dtype.kind != "f" and values.itemsize < 4  # CuPy has no atomic add for these
-    out = library.zeros(outer * size * inner, np.int32 if narrow else values.dtype)
-    getattr(library, combine).at(out, places.ravel(), values.ravel())
+    wide = np.float32 if values.dtype.kind == "f" else np.int32  # CuPy adds no narrower integers
+    out = library.zeros(outer * size * inner, wide if values.itemsize < 4 else values.dtype)
+    getattr(library, combine).at(out, places.ravel(), values.ravel().astype(out.dtype, copy=False))
     return out.astype(values.dtype, copy=False).reshape(*before, size, *after)
 
 
+@trait(VIEWS)
 @primitive
 def windows(x: Array, axis: int, size: Shape, stride: Shape, dilation: Shape) -> Array:
     """A view of every sliding window over the axes that start at `axis`.
@@ -200,30 +200,38 @@ def _factorising(function: Callable[..., Array], *matrices: Array) -> Array:
         return function(*[np.broadcast_to(x, batch + x.shape[-2:]) for x in matrices])
 
 
+@trait(BROADCASTING)
+@trait(FALLIBLE)
 @primitive
 def solve(a: Array, b: Array) -> Array:
     """The matrix x with a @ x = b."""
     return _factorising(np.linalg.solve, a, b)
 
 
+@trait(BROADCASTING)
+@trait(FALLIBLE)
 @primitive
 def inv(a: Array) -> Array:
     """The inverse of a matrix."""
     return _factorising(np.linalg.inv, a)
 
 
+@trait(BROADCASTING)
+@trait(FALLIBLE)
 @primitive
 def cholesky(a: Array) -> Array:
     """The lower triangular x with x @ x.T = a."""
     return _factorising(np.linalg.cholesky, a)
 
 
+@trait(BROADCASTING)
 @primitive
 def slogdet(x: Array, part: int) -> Array:
     """The sign of the determinant (part 0), or the log of its size (part 1)."""
     return np.linalg.slogdet(x)[part]
 
 
+@trait(BROADCASTING)
 @primitive
 def cofactor(x: Array) -> Array:
     """det(x) * inv(x).T. Where x is singular it still exists, and the SVD finds it."""
@@ -237,6 +245,8 @@ def cofactor(x: Array) -> Array:
     return (u * (sign[..., None] * others)[..., None, :]) @ vt
 
 
+@trait(FALLIBLE)
+@trait(EFFECTS)
 @primitive
 def opaque(function: Callable[..., Any], *args: Any) -> Array:
     """Call foreign code, which only knows NumPy arrays, by way of the host."""

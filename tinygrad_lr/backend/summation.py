@@ -4,19 +4,21 @@ NumPy adds pairwise only along a contiguous last axis. Along any other it adds o
 another, so 200,000 float32 values of 0.1 average to 0.0998, and it pays a call for every row.
 """
 
+import functools
 import math
 
 import numpy as np
 
-from .dispatch import Array, Shape, primitive
+from .dispatch import Array, Shape, Wrapper
 
 BLOCK = 256  # values that may be added one after another in float32
 ONES = {code: np.ones(BLOCK, code) for code in "fd"}
 
 
-@primitive
 def total(x: Array, axes: Shape, keepdims: bool) -> Array:
-    """The sum over `axes`, which are sorted and not negative."""
+    """A primitive: the sum over `axes`, which are sorted and not negative."""
+    if isinstance(x, Wrapper):
+        return x.handle(total, (x, axes, keepdims))
     if not isinstance(x, np.ndarray):
         return x.sum(axis=axes, keepdims=keepdims)
     if x.dtype.char == "e":
@@ -58,3 +60,12 @@ def _add_rows(rows: Array) -> Array:
     if not whole:
         return rest
     return rest + _add_rows(ones @ rows[:whole].reshape(-1, BLOCK, rows.shape[1]))
+
+
+@functools.lru_cache(1024)
+def stretched_axes(small: Shape, large: Shape) -> Shape | None:
+    """The axes along which `small` broadcasts to `large`, or None if it does not."""
+    padded = (None,) * (len(large) - len(small)) + small
+    if len(small) > len(large) or any(n not in (None, 1, m) for n, m in zip(padded, large)):
+        return None
+    return tuple(axis for axis, n in enumerate(padded) if n != large[axis])

@@ -1,1 +1,1 @@
-"""The engine. Read `tensor.py`, then `op.py`, then `backward.py`; the other files serve those."""
+"""The engine is `tensor.py`, `op.py` and `graph.py`. The other files hold its rare cases."""

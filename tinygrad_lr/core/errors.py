@@ -1,24 +1,37 @@
 """The engine's checks and messages, kept here so that its loops stay short."""
 
-import functools
-import linecache
-from typing import Any
+import warnings
+from typing import Any, NoReturn
 
-from ..backend import Shape
-from .graph import Edge, Node, Site, locate
-from .tensor import Tensor
+from .sites import describe_site
 
 
-def describe_site(site: Site | None) -> str:
-    """A site as "file:line (`source`)"."""
-    if site is None:
-        return "an unknown line"
-    filename, line = locate(site)
-    source = linecache.getline(filename, line).strip()
-    return f"{filename}:{line}" + (f" (`{source}`)" if source else "")
+class ShapeError(RuntimeError, ValueError):
+    """Inputs that an op cannot combine. PyTorch raises the first base, and NumPy the second."""
 
 
-def graph_was_freed(node: Node) -> RuntimeError:
+def raise_from_forward(op: Any, arrays: list[Any], error: Exception) -> NoReturn:
+    shapes = " and ".join(str(x.shape) for x in arrays if hasattr(x, "shape"))
+    if type(error) is ValueError and op.built_in:
+        broadcast = "from the last axis back, sizes must be equal or 1 to broadcast"
+        advice = op.hints.get("expects", broadcast if "broadcast" in str(error) else error)
+        raise ShapeError(f"{op.name} cannot take shapes {shapes}: {advice}".strip()) from None
+    error.add_note(f"in the forward of {op.name}, on shapes {shapes}")
+    raise error
+
+
+def describe_rule(node: Any, rule: Any) -> str:
+    return f"the rule for {rule.input!r} of {node.op.name} at {describe_site(node.site)}"
+
+
+def misfit(shape: tuple[int, ...], node: Any, edge: Any) -> RuntimeError:
+    parent, rule, _ = edge
+    guess = ": it looks transposed" if sorted(shape) == sorted(parent.shape) else ""
+    problem = f"returned shape {shape}, but that input has shape {parent.shape}"
+    return RuntimeError(f"the rule for {rule.input!r} of {node} {problem}{guess}")
+
+
+def graph_was_freed(node: Any) -> RuntimeError:
     return RuntimeError(
         f"backward is going through {node} at {describe_site(node.site)} a second time, but the "
         "first pass freed its saved values. Compute the loss again, detach() what carries over "
@@ -26,47 +39,45 @@ def graph_was_freed(node: Node) -> RuntimeError:
     )
 
 
-def check_seed(output: Tensor, gradient: Any) -> None:
-    """Raise unless `gradient` can start a pass from `output`."""
-    if gradient is None:
+def needs_grad(action: str) -> RuntimeError:
+    return RuntimeError(
+        f"{action}() needs a tensor that requires grad, and this one does not. Make an input with "
+        "requires_grad=True, and check the way from there for no_grad(), detach(), item() or an "
+        "op such as argmax."
+    )
+
+
+def check_scalar(output: Any) -> None:
+    if output._array.size != 1:
         raise RuntimeError(
             f"backward needs a scalar, but this tensor has shape {output.shape}: reduce it with "
             ".sum() or .mean(), or pass a gradient of that shape"
         )
-    if not isinstance(gradient, Tensor):
-        raise TypeError(f"the gradient must be a Tensor, not {type(gradient).__name__}")
-    if (gradient.shape, gradient.device) != (output.shape, output.device):
-        fix = f": move it with .to('{output.device}')" if gradient.device != output.device else ""
+
+
+def check_gradient(what: str, gradient: Any, tensor: Any, *features: str) -> None:
+    if not hasattr(gradient, "_node"):
+        raise TypeError(f"{what} must be a Tensor, not {type(gradient).__name__}")
+    for name in features:
+        if (given := getattr(gradient, name)) != (expected := getattr(tensor, name)):
+            fix = "reshape it" if name == "shape" else "convert it with .to(tensor)"
+            raise RuntimeError(f"{what} has {name} {given}, but its tensor has {expected}: {fix}")
+
+
+def check_can_switch(tensor: Any) -> None:
+    if tensor._node is not None and tensor._node.op is not None:
+        raise RuntimeError("only a leaf can stop requiring grad: use detach() on a result")
+    if tensor.dtype.kind != "f":
         raise RuntimeError(
-            f"the gradient has shape {gradient.shape} on {gradient.device}, but the tensor it "
-            f"belongs to has shape {output.shape} on {output.device}{fix}"
+            f"only floating point tensors can require grad, and this one is {tensor.dtype}: "
+            "write 1.0 for 1, or pass dtype=tl.float32"
         )
 
 
-def broadcast_axes(shape: Shape, node: Node, edge: Edge) -> Shape:
-    """The axes along which an input was broadcast, given the shape of its rule's result."""
-    parent, rule, saved = edge
-    axes = _stretched(parent.shape, shape)
-    assert node.op is not None
-    if axes is not None and (node.op.built_in or shape == node.shape):
-        return axes
-    # A user's rule may only bring in an axis that the output or another input has.
-    known = [node.shape, *(other[0].shape for other in node.edges or ())]
-    for name, value in zip(rule.needs, saved):
-        known.append(value if name.endswith("_shape") else getattr(value, "shape", ()))
-    seen = {(axis - len(sizes), n) for sizes in known for axis, n in enumerate(sizes)}
-    if axes is not None and all(shape[i] == 1 or (i - len(shape), shape[i]) in seen for i in axes):
-        return axes
-    raise RuntimeError(
-        f"the rule for {rule.input!r} of {node} at {describe_site(node.site)} returned shape "
-        f"{shape}, but that input has shape {parent.shape}"
-        + (": it looks transposed" if sorted(shape) == sorted(parent.shape) else "")
+def warn_of_no_grad(node: Any) -> None:
+    warnings.warn(
+        f".grad is None because this tensor is not a leaf: it is the result of {node}, and "
+        "backward() only fills .grad on leaves. Call retain_grad() on it before backward(), or "
+        "call requires_grad_() after the arithmetic, not before.",
+        stacklevel=3,
     )
-
-
-@functools.lru_cache(1024)
-def _stretched(small: Shape, large: Shape) -> Shape | None:
-    padded = (None,) * (len(large) - len(small)) + small
-    if len(small) > len(large) or any(n not in (None, 1, m) for n, m in zip(padded, large)):
-        return None
-    return tuple(axis for axis, n in enumerate(padded) if n != large[axis])

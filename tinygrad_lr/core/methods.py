@@ -1,4 +1,4 @@
-"""The base that `ops/` hangs Tensor's methods on. `methods.pyi` lists them for editors."""
+"""The base that `ops/` hangs Tensor's other methods on. `methods.pyi` lists them for editors."""
 
 
 class Methods:

@@ -4,87 +4,99 @@ from __future__ import annotations
 
 import contextvars
 import functools
-import inspect
-import sys
-import weakref
 from collections.abc import Callable
-from operator import itemgetter
 from typing import Any, overload
 
 import numpy as np
 
-from ..backend import Array
-from . import foreign
-from .graph import Node, call_site, is_ours
+from ..backend import HOST, Array
+from . import errors, inputs, rules
+from .graph import Edge, Node
 from .mode import mode
-from .promotion import NOT_TENSORS, as_tensors, promote
-from .tensor import Tensor, wrap
+from .tensor import Tensor, operators, wrap
 
 Body = Callable[..., Array]
-registry: weakref.WeakSet[Op] = weakref.WeakSet()  # every op there is
+Args = tuple[Any, ...]
+
+# Functions by which the rooms above may change what is recorded: amend(op, args, known) -> args.
+amendments: list[Callable[[Op, Args, dict[str, Any]], Args]] = []
 
 # Infinity and NaN are values here, not warnings. This is np.errstate at a tenth of its cost.
 quiet = contextvars.Context()
 quiet.run(np.seterr, all="ignore")
 
 
-def apply(op: Op, args: tuple[Any, ...]) -> Tensor:
+def apply(op: Op, args: Args) -> Tensor:
     """Run an op on the arrays inside `args`, and record it if one of them requires grad."""
-    values, tracked, dtype, dtypes = list(args), [], None, 0
-    for position, arg in enumerate(args):
-        if isinstance(arg, Tensor):
-            values[position] = array = arg._array
-            if arg._node is not None:
-                tracked.append(position)
-            if array.dtype is not dtype:
-                dtype, dtypes = array.dtype, dtypes + 1
-        elif isinstance(arg, NOT_TENSORS):
-            return apply(op, as_tensors(op, args))
-    if "cupy" in sys.modules and (moved := foreign.on_one_device(op, args)):
-        return apply(op, moved)
-    if dtypes != 1 or dtype.kind != "f":  # type: ignore[union-attr]
-        promote(op, args, values)
-
+    args, arrays = prepare(op, args)
     try:
-        out = quiet.copy().run(op.forward, *values)
+        out = quiet.copy().run(op.run, *arrays)
     except Exception as error:
-        out = foreign.retry_forward(op, values, error)
-    if not op.built_in:
-        out = foreign.own_array(op, out, values)
-
-    node = None
-    if tracked and mode.recording and out.dtype.kind == "f":
-        known, edges = (*values, out), []
-        for position in tracked:
-            rule = op.rules.get(position) or op.other_rule(position)
-            edges.append((args[position]._node, rule, rule.pick(known)))
-        node = Node(out, op, edges, call_site())
-    result = wrap(out, node)
+        errors.raise_from_forward(op, arrays, error)
+    edges = record(op, args, arrays, {"out": out}) if mode.recording else []
+    result = wrap(out, Node(out, op, edges) if edges and out.dtype.kind == "f" else None)
     for watcher in mode.watchers:
         watcher.forward(op, args, result)
     return result
 
 
+def prepare(op: Op, args: Args) -> tuple[Args, list[Any]]:
+    """The arguments, and the same with arrays for tensors: on one device, and in one dtype."""
+    arrays, dtype = list(args), None
+    for position, arg in enumerate(args):
+        if isinstance(arg, Tensor):
+            arrays[position] = array = arg._array
+            if not isinstance(array, HOST) or (dtype is not None and array.dtype is not dtype):
+                return inputs.reconcile(op, args)
+            dtype = array.dtype
+        elif isinstance(arg, inputs.NEED_CONVERTING):
+            return inputs.reconcile(op, args)
+    return (args, arrays) if dtype is not None and dtype.kind == "f" else inputs.reconcile(op, args)
+
+
+def record(op: Op, args: Args, arrays: list[Any], known: dict[str, Any]) -> list[Edge]:
+    """An edge to each input that requires grad. It saves what its rule names, and no more."""
+    known.update(zip(op.parameters, arrays))
+    if op.variadic is not None:
+        known[op.parameters[-1]] = arrays[op.variadic :]
+    for name in op.shapes:
+        known[f"{name}_shape"] = getattr(known[name], "shape", ())
+    for amend in amendments:
+        args = amend(op, args, known)
+    edges = []
+    for position, arg in enumerate(args):
+        if isinstance(arg, Tensor) and arg._node is not None:
+            rule = op.rules.get(position) or rules.rule_for(op, position)
+            if op.variadic is not None:
+                known["position"] = rule.index
+            edges.append((arg._node, rule, tuple(map(known.get, rule.needs))))
+    return edges
+
+
 class Op:
     """An operation that tensors can go through. Declare one with `@tl.op`."""
+
+    built_in = True
+    apply = apply
+    saved_as_tensors = rules.saved_as_tensors
 
     def __init__(self, forward: Body, *, integers: bool = False, **hints: Any) -> None:
         functools.update_wrapper(self, forward)
         self.name = forward.__name__.strip("_")
-        self.integers = integers
-        self.hints = hints
-        self.signature = inspect.signature(forward)
-        self.parameters = list(self.signature.parameters)
-        self.forward, self.defaults, self.variadic = foreign.positional(forward, self.signature)
-        self.built_in = inspect.isfunction(forward) and is_ours[forward.__code__.co_filename]
-        self.rules: dict[int, Rule] = {}
-        self.saves = False  # whether the rules keep values that are worth freeing
-        registry.add(self)
+        self.forward = self.run = forward  # as it was written, and as `apply` calls it
+        self.integers, self.hints = integers, hints
+        self.parameters, self.defaults, self.variadic = inputs.parameters_of(forward)
+        self.values = [*self.parameters, "out"]  # what a rule may name
+        self.rules: dict[int, rules.Rule] = {}  # by the position of the input
+        self.shapes: set[str] = set()  # the values whose shape a rule names
+        self.saves: set[str] = set()  # and the arrays that one names
+        if "operator" in hints:
+            operators[hints["operator"]] = self
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Tensor:
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if kwargs or (len(args) != len(self.defaults) and self.variadic is None):
-            args = foreign.bind(self, args, kwargs)
-        return apply(self, args)
+            args = inputs.bind(self, args, kwargs)
+        return self.apply(args)
 
     def derivative(self, name: str) -> Callable[[Body], Body]:
         """Declare the rule for input `name`: a function from `grad` to that input's gradient.
@@ -92,78 +104,25 @@ class Op:
         After `grad` it names what it needs, and only that is saved: any parameter of the forward,
         `out`, or just a shape, as in `x_shape`. A rule for `*inputs` may also name `position`.
         """
-        if name not in self.parameters:
-            raise TypeError(f"{self.name} has no input {name!r}, only {self.parameters}")
 
         def declare(function: Body) -> Body:
-            position = self.parameters.index(name)
-            self.rules[position] = Rule(self, position, function)
-            large = {"out", *(rule.input for rule in self.rules.values())}
-            self.saves = any(large.intersection(rule.needs) for rule in self.rules.values())
+            rules.add(self, rules.rule_from(self, name, function))
             return function
 
         return declare
 
-    def other_rule(self, position: int) -> Rule:
-        """The rule for a later one of `*inputs`, or else one that says that there is none."""
-        if self.variadic in self.rules and position > self.variadic:
-            return Rule(self, position, self.rules[self.variadic].function)
-        return Rule(self, position, foreign.missing_rule(self, position))
+    def may_broadcast(self, node: Node, edge: Edge, shape: Any, axes: Any) -> bool:
+        """Whether broadcasting explains why a rule's result of this `shape` has these `axes`."""
+        return True
 
     def __repr__(self) -> str:
         return f"<op {self.name}>"
 
 
-class Rule:
-    """How to get the gradient of one input, and which values of the forward pass that takes."""
-
-    def __init__(self, op: Op, position: int, function: Body) -> None:
-        self.function = function
-        self.position = position
-        self.input = op.parameters[min(position, len(op.parameters) - 1)]
-        self.needs = _parameters(function)[1:]
-        # Where each is among the forward's arguments, which have `out` added at the end.
-        places: dict[str, Any] = {name: i for i, name in enumerate(op.parameters)} | {"out": -1}
-        if op.variadic is not None:
-            places[op.parameters[-1]] = slice(op.variadic, -1)
-        self.places = [places.get(name) for name in self.needs]
-        getters = [self._getter(op, name, places) for name in self.needs]
-        self.pick: Callable[[Any], Any] = lambda values: [get(values) for get in getters]
-        if len(getters) > 1 and None not in self.places:  # the usual cases, at C speed
-            self.pick = itemgetter(*self.places)
-        elif len(getters) == 1 and isinstance(place := self.places[0], int):
-            self.pick = itemgetter(slice(place, None if place == -1 else place + 1))
-        elif not getters:
-            self.pick = itemgetter(slice(0))
-
-    def _getter(self, op: Op, name: str, places: dict[str, Any]) -> Callable[[Any], Any]:
-        if name in places:
-            return itemgetter(places[name])
-        if name.removesuffix("_shape") in places:
-            place = places[name.removesuffix("_shape")]
-            return lambda values: getattr(values[place], "shape", ())
-        if name == "position" and op.variadic is not None:
-            position = self.position - op.variadic
-            return lambda values: position
-        raise TypeError(
-            f"the rule for {self.input!r} of {op.name} asks for {name!r}: after grad, "
-            f"it can name any of {list(places)}"
-        )
-
-
-def _parameters(function: Body) -> tuple[str, ...]:
-    code = function.__code__
-    return code.co_varnames[: code.co_argcount]
-
-
 @overload
 def op(forward: Body, /) -> Op: ...
 @overload
-def op(*, integers: bool = False, **hints: Any) -> Callable[[Body], Op]: ...
+def op(**options: Any) -> Callable[[Body], Op]: ...
 def op(forward: Body | None = None, /, **options: Any) -> Any:
-    """Turn a function of NumPy arrays into an operation on tensors.
-
-    The inputs that have a rule arrive in one dtype, a floating one unless `integers` is true.
-    The hints, such as `domain` and `shapes`, tell `tl.testing.check_op` what inputs to try.
-    """
+    """`@op` or `@op(options)`, for the package's own ops. `tl.op` adds guards for foreign code."""
     return functools.partial(Op, **options) if forward is None else Op(forward, **options)

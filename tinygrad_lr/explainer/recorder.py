@@ -10,15 +10,18 @@ from typing import Any
 import numpy as np
 
 from ..autograd.anomaly import numbers
-from ..backend import Array
-from ..core import errors, memory
-from ..core.backward import propagate, seed
-from ..core.graph import Edge, Node, Site, ancestors, call_site, clock, is_ours, locate
-from ..core.mode import Watcher, mode
+from ..autograd.gradients import gradients_of
+from ..autograd.walks import ancestors
+from ..autograd.watchers import Watcher
+from ..backend import Array, owner, stretched_axes
+from ..core import memory
+from ..core.graph import Edge, Node, call_site
+from ..core.mode import clock, mode
 from ..core.op import Op
-from ..core.tensor import Tensor
+from ..core.sites import Site, describe_site, is_ours, locate
+from ..core.tensor import Tensor, seed
 from ..nn import Module
-from .records import INFIX, Line, Share, Step, Value
+from .records import INFIX, Line, Share, Step, Value, places_of
 
 SECOND_FORM = "tl.explain(fn, *args), where fn(*args) computes the loss and returns it"
 
@@ -60,6 +63,7 @@ class Recorder:
             self.tracked[node.time] = value = Value(node.shape, True, node.time)
             if node.op is not None and node.site is not None:
                 self.made_by(value, node.op.name, node.site)
+                value.advice = node.op.hints.get("advice", "")
         return self.tracked[node.time]
 
     def of_tensor(self, tensor: Tensor) -> Value:
@@ -87,7 +91,7 @@ class Recorder:
             if node.edges is None:
                 raise RuntimeError(
                     f"backward() has already freed the values that {node} saved at "
-                    f"{errors.describe_site(node.site)}. Call explain before backward(), pass "
+                    f"{describe_site(node.site)}. Call explain before backward(), pass "
                     f"retain_graph=True to backward(), or use {SECOND_FORM} without calling "
                     "backward()."
                 )
@@ -102,8 +106,8 @@ class Recorder:
         known: dict[int, Any] = {rule.position: self.of_node(parent) for parent, rule, _ in edges}
         known[-1] = value  # a rule finds the op's output at place -1
         for _, rule, saved in edges:
-            for place, item in zip(rule.places, saved):
-                if not isinstance(place, int):
+            for name, item in zip(rule.needs, saved):
+                if (place := places_of(op).get(name)) is None:
                     continue
                 if hasattr(item, "dtype"):
                     if place not in known:
@@ -127,7 +131,7 @@ class Recorder:
 
 
 def _last_write(array: Array) -> int:
-    return memory.writes.get(memory.owner(array), [-1])[0]
+    return memory.writes.get(owner(array), [-1])[0]
 
 
 def _same(old: Any, new: Any) -> bool:
@@ -142,19 +146,21 @@ class ForwardWatcher(Watcher):
         self.frames: list[FrameType] = []  # those of the last op, outermost first
         self.modules: dict[int, Module] = {}
 
-    def forward(self, op: Op, args: tuple[Any, ...], result: Tensor) -> None:
+    def forward(self, op: Op, args: tuple[Any, ...], result: Any) -> None:
         inputs = {
             i: self.recorder.of_tensor(x) if isinstance(x, Tensor) else x
             for i, x in enumerate(args)
             if isinstance(x, (Tensor, str))
             or (x is not None and (i in op.rules or op.name in INFIX))
         }
-        if result._node is not None:
-            for parent, rule, _ in result._node.edges or ():
-                inputs[rule.position] = self.recorder.of_node(parent)
-        value = self._add(op.name, inputs, result)
-        if not value.requires_grad and any(x.requires_grad for x in value.parents):
-            value.cut = "integer" if mode.recording else "no_grad"
+        for output in result if isinstance(result, tuple) else (result,):
+            if output._node is not None and not isinstance(result, tuple):
+                for parent, rule, _ in output._node.edges or ():
+                    inputs[rule.position] = self.recorder.of_node(parent)
+            value = self._add(op.name, inputs, output)
+            value.advice = op.hints.get("advice", "")
+            if not value.requires_grad and any(x.requires_grad for x in value.parents):
+                value.cut = "integer" if mode.recording else "no_grad"
 
     def detached(self, source: Tensor, result: Tensor) -> None:
         value = self._add("detach", {0: self.recorder.of_tensor(source)}, result)
@@ -190,7 +196,7 @@ class ForwardWatcher(Watcher):
 
 def is_users(frame: FrameType) -> bool:
     """Whether a frame runs code from outside this package."""
-    return not is_ours[frame.f_code.co_filename]
+    return not is_ours(frame.f_code)
 
 
 class BackwardWatcher(Watcher):
@@ -206,7 +212,7 @@ class BackwardWatcher(Watcher):
         if output._node is not None:
             with self:
                 seeds = {output._node: seed(output, None, False)}
-                found = propagate(seeds, self.nodes, retain_graph=True, create_graph=False)
+                found = gradients_of(self.nodes, seeds, retain_graph=True, create_graph=False)
             for node, grad in found.items():
                 self.recorder.of_node(node).grad = self.recorder.copy(grad)
         return self.steps
@@ -221,7 +227,7 @@ class BackwardWatcher(Watcher):
             self.steps.append(Step(len(self.steps) + 1, node.op, output, copy(grad)))
         step, before = self.steps[-1], self.totals.get(parent)
         self.totals[parent] = total = share if before is None else before + share
-        axes = () if raw.shape == parent.shape else errors.broadcast_axes(raw.shape, node, edge)
+        axes = stretched_axes(parent.shape, raw.shape) or ()
         needs = {name: copy(item) for name, item in zip(rule.needs, saved)}
         sent = Share(
             step, input, rule, needs, copy(raw), axes, copy(share), copy(before), copy(total)

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..backend import Shape
-from ..core.op import Op, Rule
+from ..core.op import Op
+from ..core.rules import Rule
 from . import rules
 
 INFIX = {"add": "+", "sub": "-", "mul": "*", "div": "/", "pow": "**", "matmul": "@"}
@@ -38,6 +39,7 @@ class Value:
     requires_grad: bool
     time: int
     op: str = ""  # empty for a leaf or a constant
+    advice: str = ""  # what that op says to do about a NaN or an infinity
     line: Line | None = None
     inputs: dict[int, Any] = field(default_factory=dict)  # by position: a Value or a number
     array: Any = None  # None if the graph did not keep it
@@ -110,8 +112,8 @@ class Share:
     def labels(self) -> dict[str, str]:
         """The program's name for each tensor that the rule saved."""
         known = self.step.output.inputs | {-1: self.step.output}
-        places = zip(self.rule.needs, self.rule.places)
-        found = {name: known.get(place) for name, place in places if isinstance(place, int)}
+        places = places_of(self.step.operation)
+        found = {name: known.get(places[name]) for name in self.rule.needs if name in places}
         return {name: x.name for name, x in found.items() if isinstance(x, Value)}
 
     @property
@@ -162,3 +164,8 @@ class Step:
 
     def __repr__(self) -> str:
         return f"<Step {self.number}: {self.output.name} = {self.output.expression}>"
+
+
+def places_of(op: Op) -> dict[str, int]:
+    """The position of each argument that has a name of its own. The output is at -1."""
+    return {name: i for i, name in enumerate(op.parameters[: op.variadic])} | {"out": -1}

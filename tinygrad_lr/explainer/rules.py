@@ -9,8 +9,9 @@ import re
 import textwrap
 from typing import Any
 
-from ..core.graph import is_ours
-from ..core.op import Body, Rule
+from ..core.op import Body
+from ..core.rules import Rule
+from ..core.sites import is_ours
 
 # The package's helpers, as the mathematics that they stand for.
 HELPERS = {
@@ -24,7 +25,7 @@ HELPERS = {
     "_power": "({0}) ** ({1})",
     "matmul": "({0}) @ ({1})",
     "_mean": "mean({0}, {1})",
-    "_matmul.forward": "({0}) @ ({1})",
+    "matmul.forward": "({0}) @ ({1})",
     "_softmax.forward": "softmax({0}, {1})",
 }
 LONGEST = 160  # a longer formula says less than the source does
@@ -100,7 +101,7 @@ def _formula(function: Body, outcomes: tuple[tuple[str, bool], ...]) -> str | No
     with contextlib.suppress(SyntaxError):  # a docstring that is a formula speaks for the code
         if function.__code__.co_varnames[0] in doc:
             return ast.unparse(ast.parse(doc, mode="eval"))
-    inliner = Inliner(dict(outcomes), HELPERS if is_ours[function.__code__.co_filename] else {})
+    inliner = Inliner(dict(outcomes), HELPERS if is_ours(function.__code__) else {})
     todo = copy.deepcopy(_parse(function)[0])
     while todo:
         match todo.pop(0):

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from ..core.mode import enable_grad
 from ..core.tensor import Tensor
+from ..ops.grad_modes import enable_grad
 from ..utils.files import replacing
 from . import account, drawing, page
 from .names import name_values, variables

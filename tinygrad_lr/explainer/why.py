@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from ..autograd.anomaly import BAD_INPUT, FIXES, MASKED, OVERFLOW, flaw, is_masked, usual_fix
+from ..autograd.anomaly import BAD_INPUT, MASKED, OVERFLOW, flaw, is_masked, usual_fix
 from .account import describe, rms
 from .recorder import SECOND_FORM
 from .records import Share, Value
@@ -287,7 +287,7 @@ def _spoiled_gradient(value: Value) -> list[str]:
         masked = [f"{branch} {MASKED}"]
     if spoiled := [x for x in (step.output, *step.output.parents) if flaw(x.array)]:
         return [*_origin(spoiled[0]), found, *masked]
-    advice = masked or [usual_fix(step.op)]
+    advice = masked or [usual_fix(step.operation)]
     return _blame(found, step.output, *advice)
 
 
@@ -304,7 +304,7 @@ def _origin(value: Value) -> list[str]:
     chain, later = _sources(value), []
     for made, given in itertools.pairwise(chain):
         if flaw(made.array) == "NaN" and flaw(given.array) == "infinity":
-            fix = FIXES.get(made.op, "")
+            fix = made.advice
             later = _blame(f"{_at(made)} then turns that infinity into NaN.", made, fix)
     value = chain[-1]
     kind = flaw(value.array)
@@ -313,6 +313,6 @@ def _origin(value: Value) -> list[str]:
     if any(x.array is None for x in value.parents) or ... in value.inputs.values():
         found = f"The earliest {kind} that the graph kept is in {_at(value)}."
         return _blame(found, value, f"To find where it began, use {SECOND_FORM}.", *later)
-    fix = "" if flaw(*value.inputs.values()) else usual_fix(value.op)  # as in a mask of -inf
+    fix = "" if flaw(*value.inputs.values()) else value.advice or OVERFLOW  # as in a mask of -inf
     found = f"In the forward pass, {kind} first appears in {_at(value)}."
     return _blame(found, value, fix, *later)

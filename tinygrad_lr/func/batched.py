@@ -11,7 +11,7 @@ import numpy as np
 
 from .. import backend
 from ..backend import Array, ForeignCall, Shape, call, primitives
-from ..backend.dispatch import ArrayLike
+from ..backend.dispatch import BROADCASTING, ArrayLike
 from ..backend.indexing import ALL
 from ..ops.linalg import as_rows
 
@@ -41,14 +41,17 @@ class Batched(ArrayLike):
     def __setitem__(self, key: Any, value: Array) -> None:
         if getattr(value, "depth", 0) > self.depth:
             value.concrete()  # raises: an inner vmap's batch does not fit in this array
+        key = key if isinstance(key, tuple) else (key,)
         self.base[...] = self.aligned(backend.assign(self, value, key), self.ndim)
 
     def handle(self, function: Callable[..., Any], args: tuple[Any, ...]) -> Array:
-        if function in ALIGNED or (isinstance(function, np.ufunc) and function not in RULES):
+        if function in BROADCASTING or (isinstance(function, np.ufunc) and function not in RULES):
             rank = max(len(getattr(arg, "shape", ())) for arg in args)
             out = call(function, *[self.aligned(arg, rank) for arg in args])
-        else:
+        elif function in RULES:
             out = RULES[function](self, *args)
+        else:
+            raise ForeignCall(f"vmap has no rule for the primitive {function.__name__}")
         return Batched(out, self.batch)
 
     def mine(self, x: Any) -> bool:
@@ -117,21 +120,6 @@ def _opaque(b: Batched, function: Callable[..., Any], *args: Any) -> Array:
     return np.stack([backend.opaque(function, *sample) for sample in samples])
 
 
-# These need only their arguments aligned, as ufuncs do.
-ALIGNED = {
-    np.where,
-    backend.cast,
-    backend.copy,
-    backend.transfer,
-    backend.erf,
-    backend.check_range,
-    backend.solve,
-    backend.inv,
-    backend.cholesky,
-    backend.cofactor,
-    np.linalg.det,
-    primitives.slogdet,
-}
 RULES: dict[Any, Callable[..., Array]] = {
     np.matmul: _matmul,
     np.reshape: lambda b, x, shape: x.base.reshape((b.batch.size, *shape)),

@@ -4,12 +4,13 @@ from collections.abc import Callable
 from typing import Any
 
 from .. import autograd
-from ..core.graph import ancestors, clock
-from ..core.mode import enable_grad, mode, set_grad_enabled
+from ..autograd.walks import ancestors
+from ..backend.trees import leaves, rebuild, tree_map
+from ..core.mode import clock, mode
 from ..core.tensor import Tensor, wrap
 from ..ops.creation import eye, ones_like, zeros_like
+from ..ops.grad_modes import enable_grad, set_grad_enabled
 from .mapping import vmap
-from .trees import leaves, rebuild, tree_map
 
 Function = Callable[..., Any]
 Argnums = int | tuple[int, ...]

@@ -8,17 +8,18 @@ from typing import Any
 
 import numpy as np
 
+from ..autograd.watchers import Watcher
 from ..backend import Array, Shape, context
-from ..core.op import op, registry
-from ..core.tensor import Tensor
-from ..ops.views import pin, root_of
+from ..backend.trees import leaves, tree_map
+from ..core.op import Args, Op, amendments, op
+from ..core.tensor import Tensor, wrap
+from ..views.links import pin, root_of
 from .batched import Batched
-from .trees import leaves, tree_map
 
 _depths = itertools.count(1)
 
 
-class Batch:
+class Batch(Watcher):
     """One call of a vmapped function. A later one wraps the arrays of an earlier one."""
 
     def __init__(self, size: int) -> None:
@@ -44,38 +45,63 @@ class Batch:
 
     def is_in(self, x: Array) -> bool:
         """Whether this batch is one of the hidden axes of `x`."""
-        return self in getattr(x._array if isinstance(x, Tensor) else x, "batches", ())
+        return self in _batches(x)
 
-    def sum_if_finished(self, grad: Array) -> Array:
-        """The gradient for an input that every sample shared.
-
-        Seen from outside it is the sum over the samples. From inside, as in `vmap(grad(f))`, each
-        sample keeps its own.
-        """
-        return np.sum(self.leave(grad), axis=0) if self.finished and self.is_in(grad) else grad
+    def accumulating(self, tensor: Tensor, grad: Array) -> None:
+        if self.is_in(grad):
+            raise RuntimeError("backward() cannot fill .grad inside vmap: use tl.func.grad")
 
 
-@op(integers=True)
+def _batches(x: Array) -> tuple[Batch, ...]:
+    return getattr(x._array if isinstance(x, Tensor) else x, "batches", ())
+
+
+@op(integers=True, checkable=False)
 def _enter_vmap(input: Array, batch: Batch) -> Array:
     return batch.enter(input)
 
 
 @_enter_vmap.derivative("input")
-def _(grad: Array, batch: Batch) -> Array:
+def enter_vmap_grad(grad: Array, batch: Batch) -> Array:
     return batch.leave(grad)
 
 
-@op(integers=True)
+@op(integers=True, checkable=False)
 def _leave_vmap(input: Array, batch: Batch) -> Array:
     return batch.leave(input)
 
 
 @_leave_vmap.derivative("input")
-def _(grad: Array, batch: Batch) -> Array:
+def leave_vmap_grad(grad: Array, batch: Batch) -> Array:
     return batch.enter(grad)
 
 
-registry -= {_enter_vmap, _leave_vmap}  # they only make sense as a pair, inside vmap
+@op(checkable=False)
+def _shared_by_samples(input: Array, batches: tuple[Batch, ...]) -> Array:
+    return input
+
+
+@_shared_by_samples.derivative("input")
+def shared_by_samples_grad(grad: Array, batches: tuple[Batch, ...]) -> Array:
+    """From outside vmap, the sum over the samples. From inside, as in `vmap(grad(f))`, each's."""
+    for batch in batches:
+        if batch.finished and batch.is_in(grad):
+            grad = np.sum(batch.leave(grad), axis=0)
+    return grad
+
+
+def _share_inputs(op: Op, args: Args, known: dict[str, Any]) -> Args:
+    """Record that every sample used the same value, where an op mixes it with a batch."""
+    out = known["out"]
+    made = [b for x in out for b in _batches(x)] if isinstance(out, tuple) else _batches(out)
+    shared = list(args)
+    for position, x in enumerate(args):
+        if isinstance(x, Tensor) and x._node is not None:
+            if x._node.op is _shared_by_samples:  # a rule saved it; that node is for one use only
+                x = shared[position] = wrap(x._array, x._node.edges[0][0])  # type: ignore[index]
+            if made and (lacking := tuple(batch for batch in made if not batch.is_in(x))):
+                shared[position] = _shared_by_samples(x, lacking)
+    return tuple(shared)
 
 
 @contextlib.contextmanager
@@ -91,8 +117,11 @@ def _running(batch: Batch, randomness: str) -> Iterator[None]:
         return Batched(outer(sample, (batch.size, *shape), *options), batch)
 
     context.drawn = drawn  # type: ignore[method-assign]
+    if _share_inputs not in amendments:  # for good: a later backward pass may be recorded too
+        amendments.append(_share_inputs)
     try:
-        yield
+        with batch:
+            yield
     finally:
         context.drawn, batch.finished = outer, True  # type: ignore[method-assign]
 

@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from ..backend.trees import leaves, tree_map
 from ..core.tensor import Tensor
 from ..nn import Module
-from .trees import leaves, tree_map
 
 Named = Mapping[str, Tensor]
 

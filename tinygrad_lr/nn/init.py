@@ -2,9 +2,9 @@
 
 import math
 
-from ..core.mode import no_grad
 from ..core.tensor import Tensor
 from ..ops.creation import like
+from ..ops.grad_modes import no_grad
 from ..ops.random import Source, _draw
 
 _GAINS = {"linear": 1, "conv1d": 1, "conv2d": 1, "sigmoid": 1, "tanh": 5 / 3, "relu": math.sqrt(2)}

@@ -2,7 +2,7 @@
 
 from typing import Any, Unpack
 
-from ..core.foreign import ShapeError
+from ..core.errors import ShapeError
 from ..core.op import apply
 from ..core.tensor import Tensor
 from ..ops.creation import Options, zeros

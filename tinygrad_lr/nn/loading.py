@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from ..core.mode import no_grad
 from ..core.tensor import Tensor
 from ..ops.creation import tensor
+from ..ops.grad_modes import no_grad
 from .staleness import check_fresh, is_lent
 
 

@@ -1,7 +1,7 @@
 """The tensors that a model trains."""
 
 from ..core.tensor import Tensor
-from ..ops.views import pin
+from ..views.links import pin
 
 
 class Parameter(Tensor):

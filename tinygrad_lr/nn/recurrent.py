@@ -8,7 +8,7 @@ from typing import Any, Unpack
 
 from ..core.tensor import Tensor
 from ..ops.creation import Options, zeros
-from ..ops.shapes import cat, stack
+from ..ops.joining import cat, stack
 from . import functional as F
 from . import init
 from .module import Module, Parameter

@@ -7,10 +7,10 @@ is an edit, from a write through the model, which destroys the values that the d
 import weakref
 from typing import Any, NamedTuple
 
-from ..backend import Array, Wrapper
+from ..backend import Array, Wrapper, owner
 from ..core import memory
-from ..core.errors import describe_site
-from ..core.graph import clock
+from ..core.mode import clock
+from ..core.sites import describe_site
 from ..core.tensor import Tensor
 
 
@@ -49,7 +49,7 @@ def check_fresh(name: str, value: Any) -> None:
     """Raise if `value` is from a state dict, and has been overwritten from outside that dict."""
     if not isinstance(value, Tensor) or (loan := loans.get(id(value._array))) is None:
         return
-    write = memory.writes.get(memory.owner(value._array))
+    write = memory.writes.get(owner(value._array))
     if write is None or write[0] < loan.time:
         return
     if not any(memory.writes.get(key) is write and loans.get(key) is loan for key in loan.sources):

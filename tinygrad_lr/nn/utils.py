@@ -5,12 +5,12 @@ from collections.abc import Iterable
 import numpy as np
 
 from .. import backend
+from ..core.graph import call_site
 from ..core.memory import note_write
-from ..core.mode import no_grad
 from ..core.op import quiet
 from ..core.tensor import Tensor, wrap
 from ..ops.creation import zeros
-from ..ops.writes import refresh_copies
+from ..ops.grad_modes import no_grad
 
 
 def clip_grad_norm_(
@@ -35,8 +35,7 @@ def _shrink(grads: list[Tensor], max_norm: float, p: float) -> Tensor:
     if not (isinstance(factor, np.floating) and factor == 1):  # on the CPU, looking is free
         for grad in grads:
             grad._array *= factor
-        note_write("clip_grad_norm_", [grad._array for grad in grads])
-        refresh_copies(grads)
+        note_write("clip_grad_norm_", [grad._array for grad in grads], call_site())
     return wrap(norm)
 
 

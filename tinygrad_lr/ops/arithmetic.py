@@ -6,78 +6,97 @@ from .. import backend
 from ..backend import Array
 from ..core.op import apply, op
 from ..core.tensor import Tensor
+from .declare import answers, infix, method, method_in_place
+
+__all__ = ["add", "clone", "div", "floor_divide", "mul", "neg", "pow", "remainder", "sub"]
 
 Operand = Tensor | float
 POSITIVE = (0.2, 3.0)
+DIVISOR = "Keep the divisor away from 0, as in x / (y + 1e-8)."
+POWER = (
+    "Clamp the base: a fractional or negative power needs one above 0, and a large one overflows."
+)
 
 
-@op(integers=True)
+@answers(np.add)
+@infix
+@op(operator="+", integers=True)
 def _add(input: Array, other: Array) -> Array:
     return input + other
 
 
 @_add.derivative("input")
 @_add.derivative("other")
-def _(grad: Array) -> Array:
+def add_grad(grad: Array) -> Array:
     return grad
 
 
+@method_in_place
 def add(input: Operand, other: Operand, *, alpha: float = 1) -> Tensor:
     """input + alpha * other"""
     return apply(_add, (input, other if alpha == 1 else other * alpha))
 
 
-@op(integers=True)
+@answers(np.subtract)
+@infix
+@op(operator="-", integers=True)
 def _sub(input: Array, other: Array) -> Array:
     return input - other
 
 
 @_sub.derivative("input")
-def _(grad: Array) -> Array:
+def sub_grad_input(grad: Array) -> Array:
     return grad
 
 
 @_sub.derivative("other")
-def _(grad: Array) -> Array:
+def sub_grad_other(grad: Array) -> Array:
     return -grad
 
 
+@method_in_place
 def sub(input: Operand, other: Operand, *, alpha: float = 1) -> Tensor:
     """input - alpha * other"""
     return apply(_sub, (input, other if alpha == 1 else other * alpha))
 
 
-@op(integers=True)
+@answers(np.multiply)
+@infix
+@method_in_place
+@op(operator="*", integers=True)
 def mul(input: Array, other: Array) -> Array:
     """input * other"""
     return input * other
 
 
 @mul.derivative("input")
-def _(grad: Array, other: Array) -> Array:
+def mul_grad_input(grad: Array, other: Array) -> Array:
     return grad * other
 
 
 @mul.derivative("other")
-def _(grad: Array, input: Array) -> Array:
+def mul_grad_other(grad: Array, input: Array) -> Array:
     return grad * input
 
 
-@op(domain={"other": POSITIVE})
+@answers(np.divide)
+@infix
+@op(operator="/", domain={"other": POSITIVE}, advice=DIVISOR)
 def _div(input: Array, other: Array) -> Array:
     return input / other
 
 
 @_div.derivative("input")
-def _(grad: Array, other: Array) -> Array:
+def div_grad_input(grad: Array, other: Array) -> Array:
     return grad / other
 
 
 @_div.derivative("other")
-def _(grad: Array, input: Array, other: Array) -> Array:
+def div_grad_other(grad: Array, input: Array, other: Array) -> Array:
     return -grad * (input / other / other)  # other * other could underflow
 
 
+@method_in_place
 def div(input: Operand, other: Operand, *, rounding_mode: str | None = None) -> Tensor:
     """input / other, rounded down with "floor" or toward zero with "trunc"."""
     if rounding_mode is None:
@@ -90,18 +109,28 @@ def div(input: Operand, other: Operand, *, rounding_mode: str | None = None) -> 
     return quotient
 
 
-@op(integers=True)
+@answers(np.negative)
+@method_in_place
+@op(operator="unary -", integers=True)
 def neg(input: Array) -> Array:
     """-input"""
     return -input
 
 
 @neg.derivative("input")
-def _(grad: Array) -> Array:
+def neg_grad(grad: Array) -> Array:
     return -grad
 
 
-@op(integers=True, domain={"input": POSITIVE})
+@method
+def __pos__(self: Tensor) -> Tensor:
+    return self
+
+
+@answers(np.power)
+@infix
+@method_in_place
+@op(operator="**", integers=True, domain={"input": POSITIVE}, advice=POWER)
 def pow(input: Array, exponent: Array) -> Array:
     """input ** exponent"""
     out = _power(input, exponent)
@@ -118,7 +147,7 @@ def _power(base: Array, exponent: Array) -> Array:
 
 
 @pow.derivative("input")
-def _(grad: Array, input: Array, exponent: Array) -> Array:
+def pow_grad_input(grad: Array, input: Array, exponent: Array) -> Array:
     """grad * exponent * input ** (exponent - 1)"""
     # x**0 is flat, but at x = 0 the formula would give 0 * 0**-1, which is NaN.
     flat = exponent == 0 if isinstance(exponent, (int, float)) else (exponent == 0) & (input == 0)
@@ -126,13 +155,16 @@ def _(grad: Array, input: Array, exponent: Array) -> Array:
 
 
 @pow.derivative("exponent")
-def _(grad: Array, input: Array, out: Array) -> Array:
+def pow_grad_exponent(grad: Array, input: Array, out: Array) -> Array:
     """grad * out * log(input)"""
     log = np.log(input + (input == 0))  # 0**p is flat too
     return grad * out * (log if hasattr(input, "dtype") else float(log))
 
 
-@op(integers=True, domain={"other": POSITIVE})
+@answers(np.remainder)
+@infix
+@method_in_place
+@op(operator="%", integers=True, domain={"other": POSITIVE}, advice=DIVISOR)
 def remainder(input: Array, other: Array) -> Array:
     """input % other, with the sign of `other`."""
     return input % _divisor(input, other)
@@ -147,16 +179,19 @@ def _divisor(input: Array, other: Array) -> Array:
 
 
 @remainder.derivative("input")
-def _(grad: Array) -> Array:
+def remainder_grad_input(grad: Array) -> Array:
     return grad
 
 
 @remainder.derivative("other")
-def _(grad: Array, input: Array, other: Array) -> Array:
+def remainder_grad_other(grad: Array, input: Array, other: Array) -> Array:
     return -grad * (input // other)
 
 
-@op(integers=True, domain={"other": POSITIVE})
+@answers(np.floor_divide)
+@infix
+@method_in_place
+@op(operator="//", integers=True, domain={"other": POSITIVE}, advice=DIVISOR)
 def floor_divide(input: Array, other: Array) -> Array:
     """input // other"""
     return input // _divisor(input, other)
@@ -169,6 +204,8 @@ def flat(grad: Array) -> Array:
     return np.zeros_like(grad)
 
 
+@answers(np.positive, backend.copy)
+@method
 @op(integers=True)
 def clone(input: Array) -> Array:
     """A copy that stays in the graph."""
@@ -176,5 +213,5 @@ def clone(input: Array) -> Array:
 
 
 @clone.derivative("input")
-def _(grad: Array) -> Array:
+def clone_grad(grad: Array) -> Array:
     return grad

@@ -8,35 +8,48 @@ import numpy as np
 from ..backend import on_axis
 from ..core.tensor import Tensor
 from .arithmetic import Operand
+from .declare import method, method_in_place
 from .dims import Dims, numpy_names, one_axis
-from .shapes import cat, pad
+from .joining import cat
+from .windows import pad
+
+__all__ = [
+    "addcdiv", "addcmul", "cdist", "clamp_max", "clamp_min", "count_nonzero", "cumprod", "diff",
+    "hstack", "lerp", "masked_select", "meshgrid", "nan_to_num", "unflatten", "vstack",
+]  # fmt: skip
 
 
+@method_in_place
 def lerp(input: Tensor, end: Tensor, weight: Operand) -> Tensor:
     """input + weight * (end - input)"""
     return input + weight * (end - input)
 
 
+@method_in_place
 def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: float = 1) -> Tensor:
     """input + value * tensor1 * tensor2"""
     return input.add(tensor1 * tensor2, alpha=value)
 
 
+@method_in_place
 def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: float = 1) -> Tensor:
     """input + value * tensor1 / tensor2"""
     return input.add(tensor1 / tensor2, alpha=value)
 
 
+@method_in_place
 def clamp_min(input: Tensor, min: Operand) -> Tensor:
     """`clamp` from below."""
     return input.clamp(min, None)
 
 
+@method_in_place
 def clamp_max(input: Tensor, max: Operand) -> Tensor:
     """`clamp` from above."""
     return input.clamp(None, max)
 
 
+@method
 def nan_to_num(input: Tensor, nan: float = 0, posinf: Any = None, neginf: Any = None) -> Tensor:
     """With numbers in place of NaN and infinity: by default 0, and the largest there are."""
     top = float(np.finfo(input.dtype).max) if input.is_floating_point() else 0
@@ -45,6 +58,7 @@ def nan_to_num(input: Tensor, nan: float = 0, posinf: Any = None, neginf: Any = 
     return out.masked_fill(input.isnan(), nan)
 
 
+@method
 def masked_select(input: Tensor, mask: Tensor) -> Tensor:
     """A vector of the elements where `mask` is true."""
     if mask.dtype != np.bool_:
@@ -53,12 +67,14 @@ def masked_select(input: Tensor, mask: Tensor) -> Tensor:
     return input.expand(shape)[mask.expand(shape)]
 
 
+@method
 @numpy_names
 def count_nonzero(input: Tensor, dim: Dims = None) -> Tensor:
     """How many elements over `dim` are not zero."""
     return (input != 0).sum(dim)
 
 
+@method
 @numpy_names
 def cumprod(input: Tensor, dim: int) -> Tensor:
     """The running product along `dim`. Each round doubles how far back it reaches."""
@@ -68,6 +84,7 @@ def cumprod(input: Tensor, dim: int) -> Tensor:
     return out.transpose(dim, -1)
 
 
+@method
 @numpy_names
 def diff(input: Tensor, n: int = 1, dim: int = -1) -> Tensor:
     """input[i + 1] - input[i] along `dim`, `n` times over."""
@@ -82,6 +99,7 @@ def cdist(x1: Tensor, x2: Tensor, p: float = 2) -> Tensor:
     return (x1.unsqueeze(-2) - x2.unsqueeze(-3)).norm(p, -1)
 
 
+@method
 def unflatten(input: Tensor, dim: int, sizes: Sequence[int]) -> Tensor:
     """A view with one axis split into several."""
     axis = one_axis(dim, input.ndim)

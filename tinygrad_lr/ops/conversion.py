@@ -1,27 +1,27 @@
 """Tensors into other dtypes, onto other devices, and out to Python and NumPy."""
 
-import math
 from typing import Any
 
 import numpy as np
 
 from .. import backend
 from ..backend import Array, ForeignCall, to_host
+from ..backend.dtypes import check_dtype
 from ..core.mode import mode
 from ..core.op import apply, op
-from ..core.promotion import check_dtype
 from ..core.tensor import Tensor, wrap
 from .creation import get_default_dtype
-from .dims import one_axis
+from .declare import answers, method, method_as
 
 
+@answers(backend.cast)
 @op(integers=True)
 def _cast(input: Array, dtype: Any) -> Array:
     return backend.cast(input, dtype)
 
 
 @_cast.derivative("input")
-def _(grad: Array) -> Array:
+def cast_grad(grad: Array) -> Array:
     return grad  # the engine casts a gradient to its input's dtype
 
 
@@ -31,10 +31,13 @@ def _transfer(input: Array, source: backend.Device, target: backend.Device) -> A
 
 
 @_transfer.derivative("input")
-def _(grad: Array, source: backend.Device) -> Array:
+def transfer_grad(grad: Array, source: backend.Device) -> Array:
     return backend.transfer(grad, source)
 
 
+@answers(backend.transfer)
+@method_as("type_as", "type")
+@method
 def to(
     self: Tensor,
     *targets: Any,
@@ -44,7 +47,9 @@ def to(
     copy: bool = False,
 ) -> Tensor:
     """This tensor on a device, in a dtype, or with both as in another tensor."""
-    for target in targets:
+    flags = [target for target in targets if isinstance(target, bool)]  # non_blocking, then copy
+    copy = copy or flags[1:] == [True]
+    for target in targets[: len(targets) - len(flags)]:
         if isinstance(target, Tensor):
             device, dtype = target.device, target.dtype
         elif isinstance(target, str):
@@ -60,23 +65,26 @@ def to(
     return self.clone() if copy else self
 
 
-def size(self: Tensor, dim: int | None = None) -> Any:
-    """The shape, or the size of one axis."""
-    if dim is not None and not self.ndim:
-        raise IndexError(f"a 0-d tensor has no dim {dim}")
-    return self.shape if dim is None else self.shape[one_axis(dim, self.ndim)]
+def _converter(target: Any) -> Any:
+    def convert(self: Tensor) -> Tensor:
+        return to(self, target)
+
+    convert.__doc__ = f"`to({target})`"
+    return convert
 
 
-def numel(input: Tensor) -> int:
-    """The number of elements."""
-    return math.prod(input.shape)
+method_as("half")(_converter(np.dtype(np.float16)))
+method_as("float")(_converter(np.dtype(np.float32)))
+method_as("double")(_converter(np.dtype(np.float64)))
+method_as("int")(_converter(np.dtype(np.int32)))
+method_as("long")(_converter(np.dtype(np.int64)))
+method_as("byte")(_converter(np.dtype(np.uint8)))
+method_as("bool")(_converter(np.dtype(np.bool_)))
+method_as("cpu")(_converter("cpu"))
+method_as("cuda")(_converter("cuda"))
 
 
-def is_floating_point(input: Tensor) -> bool:
-    """Whether the elements are floats."""
-    return bool(input.dtype.kind == "f")
-
-
+@method
 def item(self: Tensor) -> Any:
     """The only element, as a Python number."""
     if self._array.size != 1:
@@ -87,17 +95,36 @@ def item(self: Tensor) -> Any:
     return to_host(self._array).item()
 
 
+@method
+def __bool__(self: Tensor) -> bool:
+    return bool(item(self))
+
+
+@method
+def __int__(self: Tensor) -> int:
+    return int(item(self))
+
+
+@method
+def __float__(self: Tensor) -> float:
+    return float(item(self))
+
+
+@method_as("__index__")
 def as_index(self: Tensor) -> int:
     if self.dtype.kind == "f":
         raise TypeError(f"only an integer tensor can be an index or a size, not {self.dtype}")
     return int(item(self))
 
 
+@method
 def tolist(self: Tensor) -> Any:
     """The elements as nested Python lists."""
     return to_host(self._array).tolist()
 
 
+@method_as("to_numpy")  # the name that matplotlib looks for
+@method
 def numpy(self: Tensor, *, force: bool = False) -> Any:
     """The elements as a read-only NumPy array. `force` allows a tensor that requires grad."""
     if self.requires_grad and mode.recording and not force:
@@ -110,10 +137,12 @@ def numpy(self: Tensor, *, force: bool = False) -> Any:
     return array
 
 
+@method_as("__array__")
 def as_array(self: Tensor, dtype: Any = None, copy: bool | None = None) -> Any:
     return np.array(numpy(self), dtype, copy=copy)
 
 
+@method_as("__dlpack__")
 def as_dlpack(self: Tensor, **options: Any) -> Any:
     if self.requires_grad:
         raise BufferError("DLPack would lose this tensor's gradient: call detach() first")
@@ -121,16 +150,17 @@ def as_dlpack(self: Tensor, **options: Any) -> Any:
     return array.__dlpack__(**options)
 
 
-def length(self: Tensor) -> int:
-    if not self.shape:
-        raise TypeError("a 0-d tensor has no length and no rows: use item() for its value")
-    return self.shape[0]
+@method
+def __dlpack_device__(self: Tensor) -> Any:
+    return (1 if self.device == "cpu" else 2, 0)
 
 
+@method_as("__format__")
 def formatted(self: Tensor, spec: str) -> str:
     return format(item(self), spec) if spec or not self.ndim else represent(self)
 
 
+@method_as("__repr__")
 def represent(self: Tensor) -> str:
     if batches := getattr(self._array, "batches", ()):
         return f"tensor(shape={self.shape}, dtype={self.dtype}, inside {len(batches)} vmap)"
@@ -147,6 +177,7 @@ def represent(self: Tensor) -> str:
     return f"tensor({', '.join(parts)})"
 
 
+@method_as("__reduce__")
 def reduce(self: Tensor) -> tuple[Any, ...]:
     """How `pickle` and `copy` rebuild a tensor. The result never shares memory with it."""
     if not self.is_leaf:

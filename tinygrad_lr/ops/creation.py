@@ -8,9 +8,17 @@ from typing import Any, TypedDict, Unpack
 import numpy as np
 
 from .. import backend
-from ..backend import Array, ForeignCall, Shape
-from ..core import promotion
+from ..backend import Array, ForeignCall, Shape, dtypes
 from ..core.tensor import Tensor, wrap
+from ..views.borrowed import borrow, can_borrow
+from .declare import answers, method_as
+
+__all__ = [
+    "BoolTensor", "ByteTensor", "DoubleTensor", "FloatTensor", "IntTensor", "LongTensor", "arange",
+    "as_tensor", "empty", "empty_like", "eye", "from_dlpack", "from_numpy", "full", "full_like",
+    "get_default_dtype", "linspace", "logspace", "ones", "ones_like", "set_default_dtype", "tensor",
+    "zeros", "zeros_like",
+]  # fmt: skip
 
 
 class Options(TypedDict, total=False):
@@ -23,14 +31,14 @@ class Options(TypedDict, total=False):
 
 def get_default_dtype() -> Any:
     """The dtype that Python floats become."""
-    return promotion.default_float
+    return dtypes.default_float
 
 
 def set_default_dtype(d: Any) -> None:
     """Choose the dtype that Python floats become: float32 at first."""
     if np.dtype(d).kind != "f":
         raise TypeError(f"the default dtype must be floating point, not {d}")
-    promotion.default_float = np.dtype(d)
+    dtypes.default_float = np.dtype(d)
 
 
 def settings(
@@ -38,7 +46,7 @@ def settings(
 ) -> tuple[Any, backend.Device, bool]:
     """A constructor's options, with the gaps filled in."""
     chosen = np.dtype(default if dtype is None else dtype)
-    promotion.check_dtype(chosen)
+    dtypes.check_dtype(chosen)
     return chosen, backend.resolve(device), requires_grad
 
 
@@ -74,7 +82,7 @@ def tensor(data: Any, **options: Unpack[Options]) -> Tensor:
             return _from_host(data, first, options)
     except ForeignCall:  # there is a tensor that requires grad further on
         pass
-    from .shapes import stack
+    from .joining import stack
 
     parts: Options = {"dtype": options.get("dtype"), "device": options.get("device")}
     rows = [x if isinstance(x, Tensor) else tensor(x, **parts) for x in data]
@@ -98,7 +106,7 @@ def _from_host(data: Any, first: Any, options: Options) -> Tensor:
     if array.dtype.kind not in "biuf":
         raise TypeError(f"tl.tensor needs numbers, but the data holds {array.dtype} values")
     from_python = array.dtype.kind == "f" and (type(first) in (bool, int, float, list, tuple))
-    own = promotion.default_float if from_python else array.dtype.newbyteorder("=")
+    own = dtypes.default_float if from_python else array.dtype.newbyteorder("=")
     if on_gpu and options.get("device") is None:
         options = {**options, "device": "cuda"}
     dtype, device, requires_grad = settings(own, **options)
@@ -107,16 +115,20 @@ def _from_host(data: Any, first: Any, options: Options) -> Tensor:
 
 
 def as_tensor(data: Any, dtype: Any = None, device: str | None = None) -> Tensor:
-    """`tensor`, except that a tensor stays in the graph and is not copied without need."""
+    """`tensor`, but with no copy of a tensor or an array that has this dtype and device."""
     if isinstance(data, Tensor):
         return data.to(device=device, dtype=dtype)
+    if isinstance(data, np.ndarray) and backend.resolve(device) == "cpu":
+        return from_numpy(data).to(dtype=dtype)
     return tensor(data, dtype=dtype, device=device)
 
 
 def from_numpy(array: Any) -> Tensor:
-    """A tensor on the CPU with a copy of the array, so later writes to the array do not show."""
+    """A tensor on the CPU that shares the array's memory. A read-only array is copied."""
     if not isinstance(array, np.ndarray):
         raise TypeError(f"from_numpy takes an ndarray, not {type(array).__name__}: use tl.tensor")
+    if array.dtype.kind in dtypes.KINDS and can_borrow(array):
+        return borrow(array)
     return tensor(array, device="cpu")
 
 
@@ -129,7 +141,7 @@ def from_dlpack(ext_tensor: Any) -> Tensor:
 def full(size: Any, fill_value: float, **options: Unpack[Options]) -> Tensor:
     """A tensor with `fill_value` everywhere."""
     value = fill_value.item() if hasattr(fill_value, "item") else fill_value
-    own = promotion.default_float if isinstance(value, float) else type(value)
+    own = dtypes.default_float if isinstance(value, float) else type(value)
     dtype, device, requires_grad = settings(own, **options)
     return _new(backend.module(device).full(shape_of((size,)), value, dtype), requires_grad)
 
@@ -142,6 +154,11 @@ def zeros(*sizes: Any, size: Any = None, **options: Unpack[Options]) -> Tensor:
 def ones(*sizes: Any, size: Any = None, **options: Unpack[Options]) -> Tensor:
     """A tensor of ones."""
     return full(shape_of(sizes, size), 1.0, **options)
+
+
+@answers(backend.full)
+def _full(like: Tensor, *options: Any) -> Tensor:
+    return wrap(backend.full(like._array, *options))
 
 
 def like(input: Tensor, options: Options) -> Options:
@@ -168,7 +185,7 @@ def ones_like(input: Tensor, **options: Unpack[Options]) -> Tensor:
     return full_like(input, 1, **options)
 
 
-def beside(constructor: Callable[..., Tensor]) -> Callable[..., Tensor]:
+def _beside(constructor: Callable[..., Tensor]) -> Callable[..., Tensor]:
     """A constructor as a method: `x.new_zeros(3)` is `zeros(3)` with the dtype and device of x."""
 
     def method(self: Tensor, *args: Any, **options: Unpack[Options]) -> Tensor:
@@ -178,9 +195,15 @@ def beside(constructor: Callable[..., Tensor]) -> Callable[..., Tensor]:
     return method
 
 
+method_as("new_zeros", "new_empty")(_beside(zeros))
+method_as("new_ones")(_beside(ones))
+method_as("new_full")(_beside(full))
+method_as("new_tensor")(_beside(tensor))
+
+
 def _from_values(values: Any, options: Options) -> Tensor:
     """A tensor from an array that NumPy worked out, in our default dtype and not in NumPy's."""
-    own = promotion.default_float if values.dtype.kind == "f" else np.int64
+    own = dtypes.default_float if values.dtype.kind == "f" else np.int64
     dtype, device, requires_grad = settings(own, **options)
     return tensor(values, dtype=dtype, device=device, requires_grad=requires_grad)
 
@@ -220,10 +243,12 @@ class TypedTensor:
     def __call__(self, *data: Any, device: str | None = None) -> Tensor:
         if all(isinstance(size, (int, np.integer)) for size in data):
             return zeros(data or 0, dtype=self.dtype, device=device)
-        return as_tensor(*data, dtype=self.dtype, device=device)  # type: ignore[misc]
+        (values,) = data
+        make = as_tensor if isinstance(values, Tensor) else tensor
+        return make(values, dtype=self.dtype, device=device)
 
 
-def initialise(self: Tensor, *data: Any, device: str | None = None) -> None:
-    """`Tensor(data)` is `FloatTensor(data)`."""
-    made = TypedTensor(promotion.default_float)(*data, device=device).clone()
-    self._array, self._node, self._grad, self._alias = made._array, made._node, None, None
+empty, empty_like = zeros, zeros_like
+FloatTensor, DoubleTensor = TypedTensor(np.float32), TypedTensor(np.float64)
+IntTensor, LongTensor = TypedTensor(np.int32), TypedTensor(np.int64)
+ByteTensor, BoolTensor = TypedTensor(np.uint8), TypedTensor(np.bool_)

@@ -10,30 +10,27 @@ from ..backend import Array, Shape, Wrapper
 from ..core.mode import mode
 from ..core.op import apply, op
 from ..core.tensor import Tensor, wrap
+from ..views.links import link_view, make_view
+from ..views.parts import Key, _assign, _slice
 from .creation import tensor
+from .declare import answers, method, method_as, method_in_place
 from .dims import one_axis
-from .views import link_view, make_view
 
-Key = tuple[Any, ...]
-
-
-@op(integers=True)
-def _slice(input: Array, key: Key) -> Array:
-    return input[key]
+__all__ = ["gather", "index_add", "index_select", "scatter", "scatter_add"]
 
 
-@_slice.derivative("input")
-def _(grad: Array, input_shape: Shape, key: Key) -> Array:
-    return backend.assign(np.zeros_like(grad, shape=input_shape), grad, key)
+def replaced(input: Tensor, value: Tensor, axes: Shape, *indices: Tensor) -> Tensor:
+    """`input` with `value` at the indexed places. Of two writes to one place, the last wins."""
+    return backend.replace(input, value, axes, [index._array for index in indices])
 
 
-@op(integers=True)
+@op(integers=True, put_back=replaced)
 def _index(input: Array, axes: Shape, *indices: Array) -> Array:
     return backend.select(input, axes, indices)
 
 
 @_index.derivative("input")
-def _(grad: Array, input_shape: Shape, axes: Shape, indices: list[Array]) -> Array:
+def index_grad(grad: Array, input_shape: Shape, axes: Shape, indices: list[Array]) -> Array:
     return backend.unselect(grad, input_shape, axes, indices)  # read twice, counted twice
 
 
@@ -43,23 +40,8 @@ def _add_at(values: Array, shape: Shape, axes: Shape, *indices: Array) -> Array:
 
 
 @_add_at.derivative("values")
-def _(grad: Array, axes: Shape, indices: list[Array]) -> Array:
+def add_at_grad(grad: Array, axes: Shape, indices: list[Array]) -> Array:
     return backend.select(grad, axes, indices)
-
-
-@op(integers=True)
-def _assign(input: Array, value: Array, key: Key) -> Array:
-    return backend.assign(input, value, key)
-
-
-@_assign.derivative("input")
-def _(grad: Array, key: Key) -> Array:
-    return backend.assign(grad, 0, key)  # what was overwritten had no effect
-
-
-@_assign.derivative("value")
-def _(grad: Array, key: Key) -> Array:
-    return grad[key]
 
 
 def parse(key: Any, input: Tensor) -> tuple[Key, dict[int, Tensor]]:
@@ -91,6 +73,8 @@ def _as_index(index: Any, input: Tensor) -> Tensor:
     return index.to(input.device) if index.device == "cpu" else index
 
 
+@method_as("__getitem__")
+@answers(operator.getitem)
 def getitem(self: Tensor, key: Any) -> Tensor:
     """`x[key]`: a view for integers and slices, and a copy for tensors, lists and masks."""
     if type(key) is int and self.ndim:
@@ -107,11 +91,6 @@ def getitem(self: Tensor, key: Any) -> Tensor:
     if all(index.ndim == 0 for index in arrays.values()):  # integers that vmap or jit hides
         return make_view(_index, self, tuple(arrays), *arrays.values(), even_if_copied=True)
     return apply(_index, (self, tuple(arrays), *arrays.values()))
-
-
-def replaced(input: Tensor, value: Tensor, axes: Shape, *indices: Tensor) -> Tensor:
-    """`input` with `value` at the indexed places. Of two writes to one place, the last wins."""
-    return backend.replace(input, value, axes, [index._array for index in indices])
 
 
 def _places(name: str, input: Tensor, dim: int, index: Tensor) -> tuple[Shape, Tensor]:
@@ -133,6 +112,7 @@ def _checked(name: str, index: Tensor, size: int) -> Array:
     return backend.check_range(index._array, 0, size, f"{name} index")
 
 
+@method
 def gather(input: Tensor, dim: int, index: Tensor) -> Tensor:
     """out[i][j] = input[i][index[i][j]] for dim 1, and likewise for the others."""
     return apply(_index, (input, *_places("gather", input, dim, index)))
@@ -151,6 +131,7 @@ def _source(input: Tensor, index: Tensor, src: Tensor | float) -> Tensor:
     return src.to(input.dtype)
 
 
+@method_in_place
 def scatter(
     input: Tensor, dim: int, index: Tensor, src: Any = None, *, value: Any = None
 ) -> Tensor:
@@ -159,6 +140,7 @@ def scatter(
     return replaced(input, source, *_places("scatter", input, dim, index))
 
 
+@method_in_place
 def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
     """`scatter` that adds to what is there."""
     places = _places("scatter_add", input, dim, index)
@@ -172,14 +154,30 @@ def _slices(name: str, input: Tensor, dim: int, index: Tensor) -> tuple[Shape, T
     return (one_axis(dim, input.ndim),), wrap(_checked(name, index, input.size(dim)).reshape(-1))
 
 
+@method
 def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
     """The slices along `dim` that `index` lists."""
     return apply(_index, (input, *_slices("index_select", input, dim, index)))
 
 
+@method_in_place
 def index_add(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
     """A copy with the slices of `source` added to those along `dim` that `index` lists."""
     (axis,), listed = _slices("index_add", input, dim, index)
     if source.shape != (*input.shape[:axis], len(listed), *input.shape[axis + 1 :]):
         raise IndexError(f"index_add: {source.shape} is not {len(listed)} slices of {input.shape}")
     return input + apply(_add_at, (source, input.shape, (axis,), listed))
+
+
+answers(backend.assign)(_assign)
+
+
+@answers(backend.take)
+def _take(x: Tensor, index: Tensor, axis: int) -> Tensor:
+    return apply(_index, (x, (axis,), index))
+
+
+@answers(backend.scatter)
+def _scatter(values: Tensor, index: Tensor, axis: int, size: int, combine: str) -> Tensor | None:
+    shape = (*values.shape[:axis], size, *values.shape[axis + index.ndim :])
+    return apply(_add_at, (values, shape, (axis,), index)) if combine == "add" else None

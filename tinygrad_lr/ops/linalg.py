@@ -9,30 +9,44 @@ from .. import backend
 from ..backend import Array, Shape
 from ..core.op import apply, op
 from ..core.tensor import Tensor, wrap
+from .declare import answers, method, method_as
+
+__all__ = ["bmm", "det", "dot", "einsum", "inverse", "matmul", "mm", "mv", "outer", "slogdet"]
 
 INNER_SIZES = (
     "the last axis of the first must be as long as the rows of the second: (n, k) @ (k, m)"
 )
 
 
-@op(integers=True, shapes="(...,n,k),(...,k,m)", expects=INNER_SIZES)
-def _matmul(input: Array, other: Array) -> Array:
+@answers(np.matmul)
+@method
+@op(operator="@", integers=True, shapes="(...,n,k),(...,k,m)", expects=INNER_SIZES)
+def matmul(input: Array, other: Array) -> Array:
+    """input @ other: matrices in the last two axes, or vectors. The other axes broadcast."""
+    if not getattr(input, "ndim", 0) or not getattr(other, "ndim", 0):
+        raise TypeError("@ needs tensors with at least one axis: use * to multiply by a number")
     if input.ndim > 2 and other.ndim == 2:  # one large product is quicker than many small ones
         return (as_rows(input) @ other).reshape((*input.shape[:-1], other.shape[-1]))
     return input @ other
 
 
-@_matmul.derivative("input")
-def _(grad: Array, other: Array) -> Array:
-    return grad[..., None] * other if other.ndim == 1 else _matmul.forward(grad, other.mT)
+@matmul.derivative("input")
+def matmul_grad_input(grad: Array, input_shape: Shape, other: Array) -> Array:
+    """grad @ other.mT"""
+    if other.ndim == 1:
+        return grad[..., None] * other
+    if len(input_shape) == 1:
+        return (other @ grad[..., None])[..., 0]
+    return matmul.forward(grad, other.mT)
 
 
-@_matmul.derivative("other")
-def _(grad: Array, input: Array, other_shape: Shape) -> Array:
+@matmul.derivative("other")
+def matmul_grad_other(grad: Array, input: Array, other_shape: Shape) -> Array:
+    """input.T @ grad"""
     if len(other_shape) == 1:
         return grad.reshape(-1) @ as_rows(input)
     if input.ndim == 1:
-        return input[:, None] * grad
+        return input[:, None] * grad[..., None, :]
     return as_rows(input).T @ as_rows(grad) if len(other_shape) == 2 else input.mT @ grad
 
 
@@ -41,33 +55,27 @@ def as_rows(x: Array) -> Array:
     return x if x.ndim == 2 else x.reshape((math.prod(x.shape[:-1]), x.shape[-1]))
 
 
-def matmul(input: Tensor, other: Tensor) -> Tensor:
-    """input @ other: matrices in the last two axes, or vectors. The other axes broadcast."""
-    if not getattr(input, "ndim", 0) or not getattr(other, "ndim", 0):
-        raise TypeError("@ needs tensors with at least one axis: use * to multiply by a number")
-    if input.ndim == 1 and other.ndim > 2:
-        return apply(_matmul, (input[None], other)).squeeze(-2)
-    return apply(_matmul, (input, other))
-
-
 def _check_ranks(name: str, ranks: Shape, *tensors: Tensor) -> None:
     if tuple(x.ndim for x in tensors) != ranks:
         shapes = [x.shape for x in tensors]
         raise ValueError(f"{name} takes tensors with {ranks} axes, not {shapes}: use @ instead")
 
 
+@method
 def mm(input: Tensor, mat2: Tensor) -> Tensor:
     """The product of two matrices."""
     _check_ranks("mm", (2, 2), input, mat2)
     return matmul(input, mat2)
 
 
+@method
 def mv(input: Tensor, vec: Tensor) -> Tensor:
     """The product of a matrix and a vector."""
     _check_ranks("mv", (2, 1), input, vec)
     return matmul(input, vec)
 
 
+@method
 def bmm(input: Tensor, mat2: Tensor) -> Tensor:
     """The products of two batches of matrices."""
     if input.shape[:1] != mat2.shape[:1]:
@@ -76,12 +84,14 @@ def bmm(input: Tensor, mat2: Tensor) -> Tensor:
     return matmul(input, mat2)
 
 
+@method
 def dot(input: Tensor, other: Tensor) -> Tensor:
     """sum(input * other), for two vectors."""
     _check_ranks("dot", (1, 1), input, other)
     return matmul(input, other)
 
 
+@method
 def outer(input: Tensor, vec2: Tensor) -> Tensor:
     """out[i][j] = input[i] * vec2[j]"""
     _check_ranks("outer", (1, 1), input, vec2)
@@ -94,18 +104,19 @@ def einsum(equation: str, *operands: Any) -> Tensor:
     return backend.einsum(equation, *(operands[0] if packed else operands))
 
 
+@answers(backend.solve)
 @op(shapes="(...,n,n),(...,n,m)")
 def _solve(A: Array, B: Array) -> Array:
     return backend.solve(A, B)
 
 
 @_solve.derivative("A")
-def _(grad: Array, A: Array, out: Array) -> Array:
+def solve_grad_A(grad: Array, A: Array, out: Array) -> Array:
     return -backend.solve(A.mT, grad) @ out.mT
 
 
 @_solve.derivative("B")
-def _(grad: Array, A: Array) -> Array:
+def solve_grad_B(grad: Array, A: Array) -> Array:
     return backend.solve(A.mT, grad)
 
 
@@ -116,6 +127,8 @@ def solve(A: Tensor, B: Tensor) -> Tensor:
     return apply(_solve, (A, B))
 
 
+@answers(backend.inv)
+@method_as("inverse")
 @op(shapes="(...,n,n)")
 def inv(A: Array) -> Array:
     """The inverse of a matrix."""
@@ -123,10 +136,12 @@ def inv(A: Array) -> Array:
 
 
 @inv.derivative("A")
-def _(grad: Array, out: Array) -> Array:
+def inv_grad(grad: Array, out: Array) -> Array:
     return -out.mT @ grad @ out.mT
 
 
+@answers(np.linalg.det)
+@method
 @op(shapes="(...,n,n)")
 def det(A: Array) -> Array:
     """The determinant."""
@@ -134,17 +149,18 @@ def det(A: Array) -> Array:
 
 
 @det.derivative("A")
-def _(grad: Array, A: Array) -> Array:
+def det_grad(grad: Array, A: Array) -> Array:
     return grad[..., None, None] * backend.cofactor(A)
 
 
+@answers(backend.cofactor)
 @op(shapes="(...,n,n)")
 def _cofactor(A: Array) -> Array:
     return backend.cofactor(A)
 
 
 @_cofactor.derivative("A")
-def _(grad: Array, A: Array, out: Array) -> Array:
+def cofactor_grad(grad: Array, A: Array, out: Array) -> Array:
     inverse = backend.inv(A).mT
     return np.sum(grad * out, axis=(-2, -1), keepdims=True) * inverse - inverse @ grad.mT @ out
 
@@ -155,7 +171,7 @@ def _logabsdet(A: Array) -> Array:
 
 
 @_logabsdet.derivative("A")
-def _(grad: Array, A: Array) -> Array:
+def logabsdet_grad(grad: Array, A: Array) -> Array:
     return grad[..., None, None] * backend.inv(A).mT
 
 
@@ -166,18 +182,25 @@ class LogDeterminant(NamedTuple):
     logabsdet: Tensor
 
 
+@method
 def slogdet(A: Tensor) -> LogDeterminant:
     """The sign of the determinant and the log of its size, which cannot overflow."""
     return LogDeterminant(wrap(backend.primitives.slogdet(A._array, 0)), _logabsdet(A))
 
 
+@answers(backend.primitives.slogdet)
+def _slogdet_part(A: Tensor, part: int) -> Tensor:
+    return slogdet(A)[part]
+
+
+@answers(backend.cholesky)
 @op(shapes="(...,n,n)")
 def _cholesky(A: Array) -> Array:
     return backend.cholesky((A + A.mT) / 2)  # so both triangles count, as they do in the rule
 
 
 @_cholesky.derivative("A")
-def _(grad: Array, out: Array) -> Array:
+def cholesky_grad(grad: Array, out: Array) -> Array:
     inner, inverse = out.mT @ grad, backend.inv(out)
     symmetric = np.tril(inner) + np.tril(inner, -1).mT
     return inverse.mT @ symmetric @ inverse / 2
@@ -186,3 +209,6 @@ def _(grad: Array, out: Array) -> Array:
 def cholesky(A: Tensor, *, upper: bool = False) -> Tensor:
     """The lower triangular L with L @ L.T = A, for a symmetric positive definite A."""
     return _cholesky(A).mT if upper else _cholesky(A)
+
+
+inverse = inv

@@ -5,9 +5,13 @@ import numpy as np
 from ..backend import on_axis, subset
 from ..core.op import apply
 from ..core.tensor import Tensor
-from .indexing import _assign
+from ..views.parts import _assign
+from .declare import method, method_in_place
+
+__all__ = ["diag", "diag_embed", "diagonal", "trace", "tril", "triu"]
 
 
+@method
 def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
     """A view of the diagonal of two axes, as the last axis."""
     if (input.ndim, dim1, dim2) != (2, 0, 1):
@@ -16,6 +20,7 @@ def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Te
     return input.view(*batch, rows * columns)[..., subset.diagonal_slice(rows, columns, offset)]
 
 
+@method
 def diag_embed(input: Tensor, offset: int = 0) -> Tensor:
     """Matrices of zeros, with the last axis of `input` on their diagonal."""
     batch, size = input.shape[:-1], input.size(-1) + abs(offset)
@@ -24,6 +29,7 @@ def diag_embed(input: Tensor, offset: int = 0) -> Tensor:
     return flat.reshape(*batch, size, size)
 
 
+@method
 def diag(input: Tensor, diagonal: int = 0) -> Tensor:
     """A matrix's diagonal as a vector, or a vector as a diagonal matrix."""
     if input.ndim not in (1, 2):
@@ -31,6 +37,7 @@ def diag(input: Tensor, diagonal: int = 0) -> Tensor:
     return diag_embed(input, diagonal) if input.ndim == 1 else input.diagonal(diagonal).clone()
 
 
+@method
 def trace(input: Tensor) -> Tensor:
     """The sum of a matrix's diagonal."""
     if input.ndim != 2:
@@ -38,11 +45,13 @@ def trace(input: Tensor) -> Tensor:
     return diagonal(input).sum()
 
 
+@method_in_place
 def tril(input: Tensor, diagonal: int = 0) -> Tensor:
     """With zeros above the diagonal."""
     return np.tril(input, diagonal)  # type: ignore[return-value]
 
 
+@method_in_place
 def triu(input: Tensor, diagonal: int = 0) -> Tensor:
     """With zeros below the diagonal."""
     return np.triu(input, diagonal)  # type: ignore[return-value]

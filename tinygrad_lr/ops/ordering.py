@@ -8,10 +8,16 @@ from ..backend import Array, flat_places, subset, to_host
 from ..core.op import apply, op
 from ..core.tensor import Tensor, wrap
 from .creation import tensor
+from .declare import method
 from .dims import numpy_names, one_axis
 from .indexing import _index
 from .piecewise import maximum, minimum
 from .reductions import amax, amin
+
+__all__ = [
+    "argmax", "argmin", "argsort", "bincount", "max", "median", "min", "nonzero", "sort", "topk",
+    "unique",
+]  # fmt: skip
 
 
 class Found(NamedTuple):
@@ -31,18 +37,21 @@ def _axis(input: Tensor, dim: int | None) -> int | None:
     return axis if input.ndim else None
 
 
+@method
 @numpy_names
 def argmax(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
     """The position of the first largest element along `dim`, or in the flattened tensor."""
     return apply(_position, (input, "argmax", _axis(input, dim), keepdim))
 
 
+@method
 @numpy_names
 def argmin(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
     """The position of the first smallest element along `dim`, or in the flattened tensor."""
     return apply(_position, (input, "argmin", _axis(input, dim), keepdim))
 
 
+@method
 @numpy_names
 def argsort(input: Tensor, dim: int = -1, descending: bool = False, stable: bool = True) -> Tensor:
     """The positions that would sort `dim`. Equal elements always keep their order."""
@@ -66,6 +75,7 @@ def _found(input: Tensor, dim: int, indices: Tensor) -> Found:
     return Found(apply(_index, (input, tuple(range(input.ndim)), places)), indices)
 
 
+@method
 @numpy_names
 def max(input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Any = None) -> Any:
     """The largest element; with `dim`, (values, indices); with a second tensor, `maximum`."""
@@ -76,6 +86,7 @@ def max(input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Any = N
     return _found(input, dim, argmax(input, dim, keepdim))
 
 
+@method
 @numpy_names
 def min(input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Any = None) -> Any:
     """The smallest element; with `dim`, (values, indices); with a second tensor, `minimum`."""
@@ -86,12 +97,14 @@ def min(input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Any = N
     return _found(input, dim, argmin(input, dim, keepdim))
 
 
+@method
 @numpy_names
 def sort(input: Tensor, dim: int = -1, descending: bool = False, stable: bool = True) -> Found:
     """The elements in order along `dim`, and where they were."""
     return _found(input, dim, argsort(input, dim, descending))
 
 
+@method
 @numpy_names
 def topk(input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> Found:
     """The `k` largest elements along `dim`, in order, and where they were."""
@@ -102,6 +115,7 @@ def topk(input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: boo
     return _found(input, dim, argsort(input, dim, largest).narrow(dim, 0, k).clone())
 
 
+@method
 @numpy_names
 def median(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
     """The middle element, or the lower of two; with `dim`, (values, indices). A NaN wins."""
@@ -116,12 +130,14 @@ def median(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
 # The size of these results depends on the values, so they are worked out on the host.
 
 
+@method
 def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
     """The position of each nonzero element: one row each, or one tensor for each axis."""
     positions = tensor(np.argwhere(to_host(input)), device=input.device)
     return positions.unbind(1) if as_tuple else positions
 
 
+@method
 def unique(
     input: Tensor, sorted: bool = True, return_inverse: bool = False, return_counts: bool = False
 ) -> Any:
@@ -132,6 +148,7 @@ def unique(
     return parts if len(parts) > 1 else parts[0]
 
 
+@method
 def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Tensor:
     """How often each of 0, 1, 2 ... occurs, or the sum of its weights."""
     size = int(input.numpy().max(initial=minlength - 1)) + 1

@@ -9,8 +9,17 @@ from ..backend.shortcuts import at_least_zero
 from ..core.op import apply, op
 from ..core.tensor import Tensor
 from .arithmetic import Operand, flat
+from .declare import answers, method, method_as, method_in_place
+
+__all__ = [
+    "abs", "ceil", "clamp", "clip", "floor", "masked_fill", "maximum", "minimum", "relu", "round",
+    "sign", "where",
+]  # fmt: skip
 
 
+@answers(np.absolute, np.fabs)
+@method_as("__abs__")
+@method_in_place
 @op(integers=True)
 def abs(input: Array) -> Array:
     """|input|"""
@@ -18,10 +27,11 @@ def abs(input: Array) -> Array:
 
 
 @abs.derivative("input")
-def _(grad: Array, input: Array) -> Array:
+def abs_grad(grad: Array, input: Array) -> Array:
     return grad * np.sign(input)
 
 
+@method_in_place
 @op(integers=True)
 def relu(input: Array) -> Array:
     """max(input, 0)"""
@@ -29,16 +39,20 @@ def relu(input: Array) -> Array:
 
 
 @relu.derivative("input")
-def _(grad: Array, out: Array) -> Array:
+def relu_grad(grad: Array, out: Array) -> Array:
     return keep(grad, out != 0)
 
 
+@answers(np.maximum)
+@method
 @op(integers=True)
 def maximum(input: Array, other: Array) -> Array:
     """The larger of each pair. A tie shares the gradient."""
     return np.maximum(input, other)
 
 
+@answers(np.minimum)
+@method
 @op(integers=True)
 def minimum(input: Array, other: Array) -> Array:
     """The smaller of each pair. A tie shares the gradient."""
@@ -47,16 +61,18 @@ def minimum(input: Array, other: Array) -> Array:
 
 @maximum.derivative("input")
 @minimum.derivative("other")
-def _(grad: Array, input: Array, other: Array) -> Array:
+def maximum_grad_input(grad: Array, input: Array, other: Array) -> Array:
     return np.where(input == other, grad / 2, keep(grad, ~(input < other)))
 
 
 @maximum.derivative("other")
 @minimum.derivative("input")
-def _(grad: Array, input: Array, other: Array) -> Array:
+def maximum_grad_other(grad: Array, input: Array, other: Array) -> Array:
     return np.where(input == other, grad / 2, keep(grad, ~(input > other)))
 
 
+@method_as("clip")
+@method_in_place
 @op(integers=True)
 def clamp(input: Array, min: Array = None, max: Array = None) -> Array:
     """`input`, raised to at least `min` and then lowered to at most `max`."""
@@ -67,19 +83,19 @@ def clamp(input: Array, min: Array = None, max: Array = None) -> Array:
 
 
 @clamp.derivative("input")
-def _(grad: Array, input: Array, min: Array, max: Array) -> Array:
+def clamp_grad_input(grad: Array, input: Array, min: Array, max: Array) -> Array:
     if min is None or max is None:
         return keep(grad, input >= min if max is None else input <= max)
     return keep(grad, (input >= min) & (input <= max))
 
 
 @clamp.derivative("min")
-def _(grad: Array, input: Array, min: Array, max: Array) -> Array:
+def clamp_grad_min(grad: Array, input: Array, min: Array, max: Array) -> Array:
     return keep(grad, input < min if max is None else (input < min) & (min <= max))
 
 
 @clamp.derivative("max")
-def _(grad: Array, input: Array, min: Array, max: Array) -> Array:
+def clamp_grad_max(grad: Array, input: Array, min: Array, max: Array) -> Array:
     return keep(grad, input > max if min is None else (input > max) | (min > max))
 
 
@@ -89,12 +105,12 @@ def _where(condition: Array, input: Array, other: Array) -> Array:
 
 
 @_where.derivative("input")
-def _(grad: Array, condition: Array) -> Array:
+def where_grad_input(grad: Array, condition: Array) -> Array:
     return keep(grad, condition)
 
 
 @_where.derivative("other")
-def _(grad: Array, condition: Array) -> Array:
+def where_grad_other(grad: Array, condition: Array) -> Array:
     return keep(grad, np.logical_not(condition))
 
 
@@ -107,6 +123,20 @@ def where(condition: Tensor, input: Operand | None = None, other: Operand | None
     return apply(_where, (condition, input, other))
 
 
+@method_as("where")
+def _where_method(self: Tensor, condition: Tensor, other: Operand) -> Tensor:
+    """This tensor where the condition holds, and `other` elsewhere."""
+    return where(condition, self, other)
+
+
+@answers(np.where)
+def _numpy_where(condition: Any, input: Operand, other: Operand) -> Tensor:
+    if isinstance(condition, Tensor) and condition.dtype != bool:
+        condition = condition != 0
+    return apply(_where, (condition, input, other))
+
+
+@method_in_place
 def masked_fill(input: Tensor, mask: Tensor, value: Operand) -> Tensor:
     """`input`, with `value` wherever `mask` is true."""
     if input.dtype.kind != "f":  # or the other elements would pass through a float and be rounded
@@ -118,24 +148,32 @@ def _whole(round: Any, input: Array) -> Array:
     return round(input) if input.dtype.kind == "f" else np.copy(input)
 
 
+@answers(np.sign)
+@method_in_place
 @op(integers=True)
 def sign(input: Array) -> Array:
     """-1, 0 or 1."""
     return np.sign(input)
 
 
+@answers(np.floor)
+@method_in_place
 @op(integers=True)
 def floor(input: Array) -> Array:
     """Rounded down."""
     return _whole(np.floor, input)
 
 
+@answers(np.ceil)
+@method_in_place
 @op(integers=True)
 def ceil(input: Array) -> Array:
     """Rounded up."""
     return _whole(np.ceil, input)
 
 
+@answers(np.rint)
+@method_in_place
 @op(integers=True)
 def round(input: Array, decimals: int = 0) -> Array:
     """Rounded to the nearest, and halves to the even neighbour."""
@@ -146,3 +184,5 @@ sign.derivative("input")(flat)
 floor.derivative("input")(flat)
 ceil.derivative("input")(flat)
 round.derivative("input")(flat)
+
+clip = clamp

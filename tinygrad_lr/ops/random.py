@@ -8,6 +8,12 @@ from .. import backend
 from ..backend import Generator, Shape
 from ..core.tensor import Tensor, wrap
 from .creation import Options, get_default_dtype, like, settings, shape_of, tensor, zeros
+from .declare import method
+
+__all__ = [
+    "bernoulli", "manual_seed", "multinomial", "normal", "rand", "rand_like", "randint", "randn",
+    "randn_like", "randperm",
+]  # fmt: skip
 
 Source = Generator | None
 
@@ -94,6 +100,7 @@ def normal(
     return wrap(values._array).requires_grad_(requires_grad)
 
 
+@method
 def bernoulli(input: Tensor, *, generator: Source = None) -> Tensor:
     """1 with the probability that each element gives, and otherwise 0."""
     impossible = (~((input >= 0) & (input <= 1))).sum()
@@ -101,6 +108,7 @@ def bernoulli(input: Tensor, *, generator: Source = None) -> Tensor:
     return (rand(input.shape, generator=generator, **like(input, {})) < input).to(input.dtype)
 
 
+@method
 def multinomial(
     input: Tensor, num_samples: int, replacement: bool = False, *, generator: Source = None
 ) -> Tensor:
@@ -122,16 +130,19 @@ def multinomial(
     return tensor(drawn[0] if input.ndim == 1 else drawn, device=input.device)
 
 
+@method
 def uniform_(self: Tensor, a: float = 0, b: float = 1, *, generator: Source = None) -> Tensor:
     """Overwrite with values that are uniform on [a, b)."""
     return self.copy_(rand(self.shape, generator=generator, **like(self, {})) * (b - a) + a)
 
 
+@method
 def normal_(self: Tensor, mean: float = 0, std: float = 1, *, generator: Source = None) -> Tensor:
     """Overwrite with normal values."""
     return self.copy_(normal(mean, std, self.shape, generator=generator, **like(self, {})))
 
 
+@method
 def bernoulli_(self: Tensor, p: Any = 0.5, *, generator: Source = None) -> Tensor:
     """Overwrite with 1 at probability `p`, and otherwise 0."""
     return self.copy_(bernoulli(zeros(self.shape, device=self.device) + p, generator=generator))

@@ -1,7 +1,6 @@
 """Ops that combine the elements along some axes."""
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,15 @@ from ..backend import Array, Shape, cast, keep, total
 from ..backend.primitives import along, reduce
 from ..core.op import Op, apply, op
 from ..core.tensor import Tensor, wrap
+from .declare import answers, method
 from .dims import Dims, axes_of, numpy_names, one_axis
+
+__all__ = [
+    "all", "amax", "amin", "any", "cumsum", "log_softmax", "logsumexp", "mean", "norm", "prod",
+    "softmax", "std", "sum", "var",
+]  # fmt: skip
+
+MASKED_ROW = "Leave one finite score in each row: a mask must not hide a whole row."
 
 
 def _restored(x: Array, shape: Shape, axes: Shape) -> Array:
@@ -34,34 +41,50 @@ def _safely(op: Op, input: Tensor, *options: Any) -> Tensor:
     return apply(op, (input, *options))
 
 
+@answers(total)
 @op(integers=True)
-def _sum(input: Array, axes: Shape, keepdim: bool) -> Array:
-    return total(input, axes, keepdim)
+def _sum(input: Array, axes: Shape | None, keepdim: bool) -> Array:
+    input = cast(input, np.dtype(np.int64)) if input.dtype.kind == "u" else input
+    return total(input, tuple(range(input.ndim)) if axes is None else axes, keepdim)
 
 
 @_sum.derivative("input")
-def _(grad: Array, input_shape: Shape, axes: Shape) -> Array:
-    return np.broadcast_to(_restored(grad, input_shape, axes), input_shape)
+def sum_grad(grad: Array, input_shape: Shape, axes: Shape | None) -> Array:
+    """Each element counts once in its sum, so it gets that sum's gradient."""
+    grad = grad if axes is None else _restored(grad, input_shape, axes)
+    return np.broadcast_to(grad, input_shape)
 
 
-@numpy_names
-def sum(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: Any = None) -> Tensor:
-    """The sum over `dim`, or of everything."""
-    out = apply(_sum, (_widened(input, dtype), axes_of(dim, input.ndim), keepdim))
-    return out if dtype is None else out.to(dtype)
+@method
+def sum(
+    input: Tensor,
+    dim: Dims = None,
+    keepdim: bool = False,
+    *,
+    dtype: Any = None,
+    axis: Dims = None,
+    keepdims: bool = False,
+) -> Tensor:
+    """The sum over `dim`, or of everything. `axis` and `keepdims` are NumPy's names."""
+    dim = axis if dim is None else dim
+    axes = None if dim is None else axes_of(dim, getattr(input, "ndim", 1))
+    if dtype is None:
+        return apply(_sum, (input, axes, keepdim or keepdims))
+    return apply(_sum, (input.to(dtype), axes, keepdim or keepdims)).to(dtype)
 
 
-@op
+@op(advice="Check that it is not given an empty tensor.")
 def _mean(input: Array, axes: Shape, keepdim: bool) -> Array:
     return total(input, axes, keepdim) / _count(input.shape, axes)
 
 
 @_mean.derivative("input")
-def _(grad: Array, input_shape: Shape, axes: Shape) -> Array:
+def mean_grad(grad: Array, input_shape: Shape, axes: Shape) -> Array:
     share = grad / _count(input_shape, axes)
     return np.broadcast_to(_restored(share, input_shape, axes), input_shape)
 
 
+@method
 @numpy_names
 def mean(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: Any = None) -> Tensor:
     """The mean over `dim`, or of everything."""
@@ -76,7 +99,7 @@ def _prod(input: Array, axes: Shape, keepdim: bool) -> Array:
 
 
 @_prod.derivative("input")
-def _(grad: Array, input: Array, axes: Shape) -> Array:
+def prod_grad(grad: Array, input: Array, axes: Shape) -> Array:
     first = tuple(range(len(axes)))
     moved = np.moveaxis(input, axes, first)
     rows = np.copy(moved).reshape((_count(input.shape, axes), *moved.shape[len(axes) :]))
@@ -96,6 +119,7 @@ def _product_of_others(x: Array) -> Array:
     return np.concatenate([other_pairs * lower, other_pairs * upper])[:length]
 
 
+@method
 @numpy_names
 def prod(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: Any = None) -> Tensor:
     """The product over `dim`, or of everything."""
@@ -115,18 +139,20 @@ def _amin(input: Array, axes: Shape, keepdim: bool) -> Array:
 
 @_amax.derivative("input")
 @_amin.derivative("input")
-def _(grad: Array, input: Array, axes: Shape, out: Array) -> Array:
+def amax_grad(grad: Array, input: Array, axes: Shape, out: Array) -> Array:
     winners = (input == _restored(out, input.shape, axes)) | np.isnan(input)
     ties = total(cast(winners, grad.dtype), axes, True)
     return keep(_restored(grad, input.shape, axes) / ties, winners)
 
 
+@method
 @numpy_names
 def amax(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
     """The largest element over `dim`. Ties share the gradient."""
     return apply(_amax, (input, axes_of(dim, input.ndim), keepdim))
 
 
+@method
 @numpy_names
 def amin(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
     """The smallest element over `dim`. Ties share the gradient."""
@@ -141,7 +167,7 @@ def _norm(input: Array, axes: Shape, keepdim: bool, p: float) -> Array:
 
 
 @_norm.derivative("input")
-def _(grad: Array, input: Array, axes: Shape, p: float, out: Array) -> Array:
+def norm_grad(grad: Array, input: Array, axes: Shape, p: float, out: Array) -> Array:
     grad, out = _restored(grad, input.shape, axes), _restored(out, input.shape, axes)
     out = out + (out == 0)  # at zero, the gradient is 0 and not 0 / 0
     if p == 2:
@@ -149,6 +175,7 @@ def _(grad: Array, input: Array, axes: Shape, p: float, out: Array) -> Array:
     return grad * np.sign(input) * (np.abs(input) / out + (input == 0)) ** (p - 1)
 
 
+@method
 @numpy_names
 def norm(input: Tensor, p: Any = 2, dim: Dims = None, keepdim: bool = False) -> Tensor:
     """sum(|input| ** p) ** (1 / p)"""
@@ -177,7 +204,7 @@ def _var(input: Array, axes: Shape, keepdim: bool, count: float) -> Array:
 
 
 @_var.derivative("input")
-def _(grad: Array, input: Array, axes: Shape, count: float) -> Array:
+def var_grad(grad: Array, input: Array, axes: Shape, count: float) -> Array:
     return _restored(2 * grad / count, input.shape, axes) * _deviations(input, axes)
 
 
@@ -187,34 +214,47 @@ def _std(input: Array, axes: Shape, keepdim: bool, count: float) -> Array:
 
 
 @_std.derivative("input")
-def _(grad: Array, input: Array, axes: Shape, count: float, out: Array) -> Array:
+def std_grad(grad: Array, input: Array, axes: Shape, count: float, out: Array) -> Array:
     scale = keep(grad, out != 0) / (count * out + (out == 0))  # 0, not 0 / 0, for equal values
     return _restored(scale, input.shape, axes) * _deviations(input, axes)
 
 
-def _spread(op: Op, formula: str) -> Callable[..., Tensor]:
-    """The function around `_var` or `_std`, which take the same arguments."""
-
-    def spread(
-        input: Tensor,
-        dim: Dims = None,
-        unbiased: bool = True,
-        keepdim: bool = False,
-        *,
-        correction: float | None = None,
-    ) -> Tensor:
-        if isinstance(dim, bool):  # var(False) means var(unbiased=False)
-            return spread(input, None, dim)
-        axes = axes_of(dim, input.ndim)
-        count = _count(input.shape, axes) - (unbiased if correction is None else correction)
-        return _safely(op, input, axes, keepdim, max(count, 0))
-
-    spread.__name__, spread.__doc__ = op.name, formula
-    return numpy_names(spread)
+def _spread(
+    op: Op, input: Tensor, dim: Any, unbiased: bool, keepdim: bool, correction: Any
+) -> Tensor:
+    if isinstance(dim, bool):  # var(False) means var(unbiased=False)
+        dim, unbiased = None, dim
+    axes = axes_of(dim, input.ndim)
+    count = _count(input.shape, axes) - (unbiased if correction is None else correction)
+    return _safely(op, input, axes, keepdim, max(count, 0))
 
 
-var = _spread(_var, "sum((input - mean) ** 2) / (n - correction). The correction is 1 by default.")
-std = _spread(_std, "The square root of `var`.")
+@method
+@numpy_names
+def var(
+    input: Tensor,
+    dim: Dims = None,
+    unbiased: bool = True,
+    keepdim: bool = False,
+    *,
+    correction: float | None = None,
+) -> Tensor:
+    """sum((input - mean) ** 2) / (n - correction). The correction is 1 by default."""
+    return _spread(_var, input, dim, unbiased, keepdim, correction)
+
+
+@method
+@numpy_names
+def std(
+    input: Tensor,
+    dim: Dims = None,
+    unbiased: bool = True,
+    keepdim: bool = False,
+    *,
+    correction: float | None = None,
+) -> Tensor:
+    """The square root of `var`."""
+    return _spread(_std, input, dim, unbiased, keepdim, correction)
 
 
 def _top(x: Array, axes: Shape) -> Array:
@@ -222,41 +262,43 @@ def _top(x: Array, axes: Shape) -> Array:
     return total(x, axes, True) if 0 in x.shape else reduce(x, "max", axes, True)
 
 
-@op
+@op(advice=MASKED_ROW)
 def _softmax(input: Array, axes: Shape) -> Array:
     powers = np.exp(input - _top(input, axes))
     return powers / total(powers, axes, True)
 
 
 @_softmax.derivative("input")
-def _(grad: Array, axes: Shape, out: Array) -> Array:
+def softmax_grad(grad: Array, axes: Shape, out: Array) -> Array:
     return out * (grad - total(grad * out, axes, True))
 
 
+@method
 @numpy_names
 def softmax(input: Tensor, dim: int, dtype: Any = None) -> Tensor:
     """exp(input) / sum(exp(input)) along `dim`: scores as probabilities."""
     return apply(_softmax, (_widened(input, dtype), axes_of([dim], input.ndim)))
 
 
-@op
+@op(advice=MASKED_ROW)
 def _log_softmax(input: Array, axes: Shape) -> Array:
     shifted = input - _top(input, axes)
     return shifted - np.log(total(np.exp(shifted), axes, True))
 
 
 @_log_softmax.derivative("input")
-def _(grad: Array, axes: Shape, out: Array) -> Array:
+def log_softmax_grad(grad: Array, axes: Shape, out: Array) -> Array:
     return grad - np.exp(out) * total(grad, axes, True)
 
 
+@method
 @numpy_names
 def log_softmax(input: Tensor, dim: int, dtype: Any = None) -> Tensor:
     """log(softmax(input)), without underflow."""
     return apply(_log_softmax, (_widened(input, dtype), axes_of([dim], input.ndim)))
 
 
-@op
+@op(advice=MASKED_ROW)
 def _logsumexp(input: Array, axes: Shape, keepdim: bool) -> Array:
     top = _top(input, axes)
     top = keep(top, np.isfinite(top))  # inf - inf would be NaN
@@ -265,10 +307,11 @@ def _logsumexp(input: Array, axes: Shape, keepdim: bool) -> Array:
 
 
 @_logsumexp.derivative("input")
-def _(grad: Array, input: Array, axes: Shape) -> Array:
+def logsumexp_grad(grad: Array, input: Array, axes: Shape) -> Array:
     return _restored(grad, input.shape, axes) * _softmax.forward(input, axes)
 
 
+@method
 @numpy_names
 def logsumexp(input: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
     """log(sum(exp(input))), without overflow."""
@@ -281,10 +324,11 @@ def _cumsum(input: Array, axis: int) -> Array:
 
 
 @_cumsum.derivative("input")
-def _(grad: Array, axis: int) -> Array:
+def cumsum_grad(grad: Array, axis: int) -> Array:
     return np.flip(along(np.flip(grad, axis), "cumsum", axis), axis)
 
 
+@method
 @numpy_names
 def cumsum(input: Tensor, dim: int, *, dtype: Any = None) -> Tensor:
     """The running sum along `dim`."""
@@ -293,13 +337,26 @@ def cumsum(input: Tensor, dim: int, *, dtype: Any = None) -> Tensor:
     return out.to(dtype=dtype)
 
 
+@method
 @numpy_names
 def any(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
     """Whether any element over `dim` is nonzero."""
     return wrap(reduce(input._array, "any", axes_of(dim, input.ndim), keepdim))
 
 
+@method
 @numpy_names
 def all(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
     """Whether every element over `dim` is nonzero."""
     return wrap(reduce(input._array, "all", axes_of(dim, input.ndim), keepdim))
+
+
+@answers(reduce)
+def _reduce(x: Tensor, name: str, axes: Shape, keepdims: bool) -> Tensor | None:
+    op = {"max": _amax, "min": _amin, "prod": _prod}.get(name)
+    return None if op is None else apply(op, (x, axes, keepdims))
+
+
+@answers(along)
+def _along(x: Tensor, name: str, axis: int) -> Tensor | None:
+    return apply(_cumsum, (x, axis)) if name == "cumsum" else None

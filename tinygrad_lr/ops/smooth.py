@@ -7,9 +7,30 @@ import numpy as np
 from .. import backend
 from ..backend import Array
 from ..core.op import op
-from .arithmetic import POSITIVE
+from .arithmetic import DIVISOR, POSITIVE
+from .declare import answers, method, method_in_place
+
+__all__ = [
+    "acos", "asin", "atan", "atan2", "cos", "cosh", "erf", "exp", "expm1", "log", "log10", "log1p",
+    "log2", "logaddexp", "reciprocal", "rsqrt", "sigmoid", "sin", "sinh", "sqrt", "square", "tan",
+    "tanh",
+]  # fmt: skip
+
+# What to do when an op makes NaN or infinity.
+LOGARITHM = (
+    "Keep its input positive, as in x.clamp(min=1e-12).log(); for probabilities, use log_softmax "
+    "or a loss that takes logits."
+)
+ROOT = "Keep its input above 0, where the slope is infinite, as in (x + 1e-8).sqrt()."
+GROWTH = (
+    "Subtract the largest input first, or use softmax, logsumexp, softplus or sigmoid, which "
+    "cannot overflow."
+)
+ARC = "Keep its input strictly between -1 and 1, as in x.clamp(-1 + 1e-6, 1 - 1e-6)."
 
 
+@answers(np.square)
+@method_in_place
 @op(integers=True)
 def square(input: Array) -> Array:
     """input * input"""
@@ -17,109 +38,128 @@ def square(input: Array) -> Array:
 
 
 @square.derivative("input")
-def _(grad: Array, input: Array) -> Array:
+def square_grad(grad: Array, input: Array) -> Array:
     return 2 * grad * input
 
 
-@op(domain=POSITIVE)
+@answers(np.sqrt)
+@method_in_place
+@op(domain=POSITIVE, advice=ROOT)
 def sqrt(input: Array) -> Array:
     """The square root."""
     return np.sqrt(input)
 
 
 @sqrt.derivative("input")
-def _(grad: Array, out: Array) -> Array:
+def sqrt_grad(grad: Array, out: Array) -> Array:
     return grad / (2 * out)
 
 
-@op(domain=POSITIVE)
+@method_in_place
+@op(domain=POSITIVE, advice=ROOT)
 def rsqrt(input: Array) -> Array:
     """1 / sqrt(input)"""
     return 1 / np.sqrt(input)
 
 
 @rsqrt.derivative("input")
-def _(grad: Array, out: Array) -> Array:
+def rsqrt_grad(grad: Array, out: Array) -> Array:
     return -0.5 * grad * out * out * out
 
 
-@op(domain=POSITIVE)
+@answers(np.reciprocal)
+@method_in_place
+@op(domain=POSITIVE, advice=DIVISOR)
 def reciprocal(input: Array) -> Array:
     """1 / input"""
     return 1 / input
 
 
 @reciprocal.derivative("input")
-def _(grad: Array, out: Array) -> Array:
+def reciprocal_grad(grad: Array, out: Array) -> Array:
     return -grad * out * out
 
 
-@op
+@answers(np.exp)
+@method_in_place
+@op(advice=GROWTH)
 def exp(input: Array) -> Array:
     """e ** input"""
     return np.exp(input)
 
 
 @exp.derivative("input")
-def _(grad: Array, out: Array) -> Array:
+def exp_grad(grad: Array, out: Array) -> Array:
     return grad * out
 
 
-@op
+@answers(np.expm1)
+@method
+@op(advice=GROWTH)
 def expm1(input: Array) -> Array:
     """exp(input) - 1, accurate near 0."""
     return np.expm1(input)
 
 
 @expm1.derivative("input")
-def _(grad: Array, input: Array) -> Array:
+def expm1_grad(grad: Array, input: Array) -> Array:
     return grad * np.exp(input)
 
 
-@op(domain=POSITIVE)
+@answers(np.log)
+@method_in_place
+@op(domain=POSITIVE, advice=LOGARITHM)
 def log(input: Array) -> Array:
     """The natural logarithm."""
     return np.log(input)
 
 
 @log.derivative("input")
-def _(grad: Array, input: Array) -> Array:
+def log_grad(grad: Array, input: Array) -> Array:
     return grad / input
 
 
-@op(domain=(-0.8, 3.0))
+@answers(np.log1p)
+@method
+@op(domain=(-0.8, 3.0), advice=LOGARITHM)
 def log1p(input: Array) -> Array:
     """log(1 + input), accurate near 0."""
     return np.log1p(input)
 
 
 @log1p.derivative("input")
-def _(grad: Array, input: Array) -> Array:
+def log1p_grad(grad: Array, input: Array) -> Array:
     return grad / (1 + input)
 
 
-@op(domain=POSITIVE)
+@answers(np.log2)
+@method
+@op(domain=POSITIVE, advice=LOGARITHM)
 def log2(input: Array) -> Array:
     """The logarithm to base 2."""
     return np.log2(input)
 
 
 @log2.derivative("input")
-def _(grad: Array, input: Array) -> Array:
+def log2_grad(grad: Array, input: Array) -> Array:
     return grad / (input * math.log(2))
 
 
-@op(domain=POSITIVE)
+@answers(np.log10)
+@method
+@op(domain=POSITIVE, advice=LOGARITHM)
 def log10(input: Array) -> Array:
     """The logarithm to base 10."""
     return np.log10(input)
 
 
 @log10.derivative("input")
-def _(grad: Array, input: Array) -> Array:
+def log10_grad(grad: Array, input: Array) -> Array:
     return grad / (input * math.log(10))
 
 
+@answers(np.sin)
+@method_in_place
 @op
 def sin(input: Array) -> Array:
     """The sine, of an angle in radians."""
@@ -127,10 +167,12 @@ def sin(input: Array) -> Array:
 
 
 @sin.derivative("input")
-def _(grad: Array, input: Array) -> Array:
+def sin_grad(grad: Array, input: Array) -> Array:
     return grad * np.cos(input)
 
 
+@answers(np.cos)
+@method_in_place
 @op
 def cos(input: Array) -> Array:
     """The cosine, of an angle in radians."""
@@ -138,10 +180,12 @@ def cos(input: Array) -> Array:
 
 
 @cos.derivative("input")
-def _(grad: Array, input: Array) -> Array:
+def cos_grad(grad: Array, input: Array) -> Array:
     return -grad * np.sin(input)
 
 
+@answers(np.tan)
+@method
 @op(domain=(-1.3, 1.3))
 def tan(input: Array) -> Array:
     """The tangent, of an angle in radians."""
@@ -149,32 +193,38 @@ def tan(input: Array) -> Array:
 
 
 @tan.derivative("input")
-def _(grad: Array, out: Array) -> Array:
+def tan_grad(grad: Array, out: Array) -> Array:
     return grad * (1 + out * out)
 
 
-@op(domain=(-0.9, 0.9))
+@answers(np.arcsin)
+@method
+@op(domain=(-0.9, 0.9), advice=ARC)
 def asin(input: Array) -> Array:
     """The inverse of sin."""
     return np.arcsin(input)
 
 
 @asin.derivative("input")
-def _(grad: Array, input: Array) -> Array:
+def asin_grad(grad: Array, input: Array) -> Array:
     return grad / np.sqrt(1 - input * input)
 
 
-@op(domain=(-0.9, 0.9))
+@answers(np.arccos)
+@method
+@op(domain=(-0.9, 0.9), advice=ARC)
 def acos(input: Array) -> Array:
     """The inverse of cos."""
     return np.arccos(input)
 
 
 @acos.derivative("input")
-def _(grad: Array, input: Array) -> Array:
+def acos_grad(grad: Array, input: Array) -> Array:
     return -grad / np.sqrt(1 - input * input)
 
 
+@answers(np.arctan)
+@method
 @op
 def atan(input: Array) -> Array:
     """The inverse of tan."""
@@ -182,32 +232,38 @@ def atan(input: Array) -> Array:
 
 
 @atan.derivative("input")
-def _(grad: Array, input: Array) -> Array:
+def atan_grad(grad: Array, input: Array) -> Array:
     return grad / (1 + input * input)
 
 
-@op
+@answers(np.sinh)
+@method
+@op(advice=GROWTH)
 def sinh(input: Array) -> Array:
     """(exp(input) - exp(-input)) / 2"""
     return np.sinh(input)
 
 
 @sinh.derivative("input")
-def _(grad: Array, input: Array) -> Array:
+def sinh_grad(grad: Array, input: Array) -> Array:
     return grad * np.cosh(input)
 
 
-@op
+@answers(np.cosh)
+@method
+@op(advice=GROWTH)
 def cosh(input: Array) -> Array:
     """(exp(input) + exp(-input)) / 2"""
     return np.cosh(input)
 
 
 @cosh.derivative("input")
-def _(grad: Array, input: Array) -> Array:
+def cosh_grad(grad: Array, input: Array) -> Array:
     return grad * np.sinh(input)
 
 
+@answers(np.tanh)
+@method_in_place
 @op
 def tanh(input: Array) -> Array:
     """sinh(input) / cosh(input): an S-curve from -1 to 1."""
@@ -215,10 +271,11 @@ def tanh(input: Array) -> Array:
 
 
 @tanh.derivative("input")
-def _(grad: Array, out: Array) -> Array:
+def tanh_grad(grad: Array, out: Array) -> Array:
     return grad * (1 - out * out)
 
 
+@method_in_place
 @op
 def sigmoid(input: Array) -> Array:
     """1 / (1 + exp(-input)): an S-curve from 0 to 1."""
@@ -226,10 +283,12 @@ def sigmoid(input: Array) -> Array:
 
 
 @sigmoid.derivative("input")
-def _(grad: Array, out: Array) -> Array:
+def sigmoid_grad(grad: Array, out: Array) -> Array:
     return grad * out * (1 - out)
 
 
+@answers(backend.erf)
+@method
 @op
 def erf(input: Array) -> Array:
     """The error function: 2 / sqrt(pi) times the integral of exp(-t**2) from 0 to input."""
@@ -237,10 +296,12 @@ def erf(input: Array) -> Array:
 
 
 @erf.derivative("input")
-def _(grad: Array, input: Array) -> Array:
+def erf_grad(grad: Array, input: Array) -> Array:
     return grad * (2 / math.sqrt(math.pi)) * np.exp(-input * input)
 
 
+@answers(np.arctan2)
+@method
 @op(domain={"other": POSITIVE})
 def atan2(input: Array, other: Array) -> Array:
     """The angle of the point (x, y) = (other, input)."""
@@ -248,12 +309,12 @@ def atan2(input: Array, other: Array) -> Array:
 
 
 @atan2.derivative("input")
-def _(grad: Array, input: Array, other: Array) -> Array:
+def atan2_grad_input(grad: Array, input: Array, other: Array) -> Array:
     return grad * other / _squared_radius(input, other)
 
 
 @atan2.derivative("other")
-def _(grad: Array, input: Array, other: Array) -> Array:
+def atan2_grad_other(grad: Array, input: Array, other: Array) -> Array:
     return -grad * input / _squared_radius(input, other)
 
 
@@ -262,6 +323,8 @@ def _squared_radius(y: Array, x: Array) -> Array:
     return squared + (squared == 0)  # the origin gets a gradient of 0, not NaN
 
 
+@answers(np.logaddexp)
+@method
 @op
 def logaddexp(input: Array, other: Array) -> Array:
     """log(exp(input) + exp(other)), without overflow."""
@@ -270,12 +333,12 @@ def logaddexp(input: Array, other: Array) -> Array:
 
 
 @logaddexp.derivative("input")
-def _(grad: Array, input: Array, other: Array) -> Array:
+def logaddexp_grad_input(grad: Array, input: Array, other: Array) -> Array:
     return grad * _share(input - other)
 
 
 @logaddexp.derivative("other")
-def _(grad: Array, input: Array, other: Array) -> Array:
+def logaddexp_grad_other(grad: Array, input: Array, other: Array) -> Array:
     return grad * _share(other - input)
 
 

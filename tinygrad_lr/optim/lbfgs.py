@@ -5,11 +5,11 @@ from typing import Any
 
 from .. import backend
 from ..backend import Array
-from ..core.mode import enable_grad, no_grad
 from ..core.op import quiet
 from ..core.tensor import Tensor, wrap
 from ..ops.creation import zeros_like
-from ..ops.shapes import cat
+from ..ops.grad_modes import enable_grad, no_grad
+from ..ops.joining import cat
 from .line_search import Point, strong_wolfe
 from .optimizer import Group, Optimizer, Params, options
 

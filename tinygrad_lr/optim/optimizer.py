@@ -9,13 +9,12 @@ import numpy as np
 
 from .. import backend
 from ..backend import Array
+from ..core.graph import call_site
 from ..core.memory import note_write
-from ..core.mode import enable_grad
 from ..core.op import quiet
 from ..core.tensor import Tensor, wrap
 from ..nn.staleness import check_fresh, lend
-from ..ops.views import copies
-from ..ops.writes import refresh_copies
+from ..ops.grad_modes import enable_grad
 
 Group = dict[str, Any]  # "params", and the options that apply to them, such as "lr"
 Params = Iterable[Tensor] | Iterable[Group]
@@ -75,9 +74,7 @@ class Optimizer:
             written += [
                 x._array for s in self.state.values() for x in s.values() if type(x) is Tensor
             ]
-        note_write("optimizer.step()", written)
-        if copies.data:  # type: ignore[attr-defined]
-            refresh_copies(self._params())
+        note_write("optimizer.step()", written, call_site())
         return loss
 
     def _update_all(self) -> list[Array]:

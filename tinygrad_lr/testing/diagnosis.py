@@ -6,8 +6,9 @@ import math
 import numpy as np
 
 from ..backend import Array
-from ..core.errors import describe_site
-from ..core.op import Op, Rule
+from ..core.op import Op
+from ..core.rules import Rule
+from ..core.sites import describe_site
 from ..core.tensor import Tensor
 from .differences import Comparison, Trial, claimed_slope, signed
 

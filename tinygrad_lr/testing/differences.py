@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import autograd
+from ..autograd.watchers import Watcher
 from ..backend import Array, default_generator, to_host, transfer
-from ..core.mode import Watcher, enable_grad
-from ..core.op import Op, registry
+from ..backend.trees import leaves
+from ..core.op import Op
 from ..core.tensor import Tensor, wrap
-from ..func.trees import leaves
+from ..ops.grad_modes import enable_grad
 
 NARROW = (np.dtype(np.float16), np.dtype(np.float32))
 
@@ -38,12 +39,14 @@ def widened(x: Any) -> Any:
 class InFloat64(Watcher):
     """Repeats in float64 any op that came out narrower, such as a layer with float32 weights."""
 
-    def forward(self, op: Op, args: tuple[Any, ...], result: Tensor) -> None:
-        if result.requires_grad and result.dtype in NARROW and op in registry:
+    def forward(self, op: Op, args: tuple[Any, ...], result: Any) -> None:
+        outputs = leaves(result)
+        narrow = any(y.requires_grad and y.dtype in NARROW for y in outputs)
+        if narrow and op.hints.get("checkable", True):
             wide = [widened(arg) for arg in args]
             if any(new is not old for new, old in zip(wide, args)):
-                again = op(*wide)
-                result._array, result._node = again._array, again._node
+                for y, again in zip(outputs, leaves(op(*wide))):
+                    y._array, y._node = again._array, again._node
 
 
 def signed(rng: np.random.Generator, shape: Any) -> Array:

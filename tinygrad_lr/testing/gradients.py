@@ -5,14 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from ..autograd.joint import Joint
+from ..autograd.watchers import Watcher
 from ..backend import Array, default_generator
-from ..core.errors import describe_site
+from ..backend.trees import leaves
 from ..core.graph import Edge, Node, call_site
-from ..core.mode import Watcher
-from ..core.op import Op, Rule, registry
+from ..core.op import Op
+from ..core.rules import Rule
+from ..core.sites import describe_site
 from ..core.tensor import Tensor, wrap
-from ..func.trees import leaves
+from ..ops.several import node_of_op
 from .diagnosis import describe_rule, diagnose
 from .differences import NARROW, Tolerance, Trial, is_float
 
@@ -83,15 +84,16 @@ class Witness(Watcher):
         self.rules: dict[tuple[Node, Rule], None] = {}
         self.suspects: dict[str, None] = {}  # what could be the cause, but cannot be run alone
 
-    def forward(self, op: Op, args: tuple[Any, ...], result: Tensor) -> None:
-        if result._node is None:
+    def forward(self, op: Op, args: tuple[Any, ...], result: Any) -> None:
+        output = next((y for y in leaves(result) if y.requires_grad), None)
+        if output is None:
             return
-        if op in registry:
-            self.calls.setdefault(result._node, (op, [_snapshot(arg) for arg in args]))
-        elif isinstance(args[0], Joint):
+        if op.hints.get("checkable", True):
+            self.calls.setdefault(node_of_op(result), (op, [_snapshot(arg) for arg in args]))
+        elif "written_as" in op.hints:
             self._suspect(f"the backward of {op.name}")
-        if result.dtype in NARROW and not op.built_in:
-            self._suspect(f"{op.name} returns {result.dtype}, too coarse for differences,")
+        if output.dtype in NARROW and not op.built_in:
+            self._suspect(f"{op.name} returns {output.dtype}, too coarse for differences,")
 
     def detached(self, source: Tensor, result: Tensor) -> None:
         if source.requires_grad:
@@ -101,7 +103,7 @@ class Witness(Watcher):
         self.suspects[f"suspect: {what} at {describe_site(call_site())}"] = None
 
     def backward(self, node: Node, edge: Edge, grad: Array, raw: Array, share: Array) -> None:
-        if node in self.calls and node.dtype not in NARROW:
+        if node in self.calls and all(x.dtype not in NARROW for x in leaves(grad)):
             self.rules[node, edge[1]] = None
 
     def blame(self, tolerance: Tolerance) -> str | None:

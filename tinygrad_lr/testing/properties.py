@@ -1,18 +1,21 @@
 """What an op promises, each as a check on one call."""
 
 import contextlib
+import inspect
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from .. import backend, func
-from ..backend import Array, ForeignCall, to_host
+from ..backend import Array, ForeignCall, is_array, owner, to_host
 from ..backend.dispatch import ArrayLike
-from ..core.memory import owner
-from ..core.op import Op, Rule
+from ..backend.trees import leaves, rebuild, tree_map
+from ..core.op import Op
+from ..core.rules import Rule, rule_for
 from ..core.tensor import Tensor, wrap
-from ..func.trees import leaves, tree_map
+from ..ops.grad_modes import enable_grad
+from ..ops.several import node_of_op
 from .diagnosis import describe_rule, diagnose
 from .differences import Tolerance, Trial, is_float, signed
 from .gradients import GradcheckError
@@ -42,36 +45,44 @@ class Case:
             for x in self.args
         ]
 
-    def noise(self, like: Tensor) -> Tensor:
-        """A random tensor with the shape and device of `like`."""
-        return wrap(backend.transfer(signed(self.rng, like.shape), like.device))
+    def noise(self, like: Any) -> Any:
+        """Random tensors with the shapes and device of `like`, a tensor or a tuple of them."""
+        return tree_map(lambda x: wrap(backend.transfer(signed(self.rng, x.shape), x.device)), like)
 
     def rule(self, position: int) -> Rule:
         """The rule for the argument at `position`."""
-        return self.op.rules.get(position) or self.op.other_rule(position)
+        return rule_for(self.op, position)
 
-    def results(self, grad: Tensor, *args: Any) -> list[Tensor]:
-        """The output, then the gradient of each variable."""
+    def results(self, grad: Any, *args: Any) -> list[Tensor]:
+        """The outputs, then the gradient of each variable."""
         if not self.variables:
-            return [self.op(*args)]
+            return leaves(self.op(*args))
         of_variables = _of_some(self.op, args, self.variables)
         out, pullback = func.vjp(of_variables, *[args[i] for i in self.variables])
-        return [out, *pullback(grad.to(out.device))]
+        return [*leaves(out), *pullback(tree_map(lambda x, y: x.to(y.device), grad, out))]
 
     def expect(self, actual: Any, expected: Any, rtol: float = 1e-9) -> None:
         """Fail unless two lists of results are equal."""
-        names = ["the output", *(f"the gradient of {self.names[i]!r}" for i in self.variables)]
+        names = ["the output"] * self.outputs
+        names += [f"the gradient of {self.names[i]!r}" for i in self.variables]
         for name, a, b in zip(names, map(to_host, actual), map(to_host, expected)):
             atol = rtol * (1 + np.max(abs(b), initial=0, where=np.isfinite(b)))
             if a.shape != b.shape or not np.allclose(a, b, rtol=0, atol=atol, equal_nan=True):
                 raise GradcheckError(f"{name} is\n{a}\nbut should be\n{b}")
 
-    def bodies(self, args: list[Any], grad: Tensor) -> list[tuple[str, Any, list[Any]]]:
+    def bodies(self, args: list[Any], grad: Any) -> list[tuple[str, Any, list[Any]]]:
         """The forward and each rule: a name, a function, and NumPy copies of its arguments."""
-        known = (*args, self.op(*args))
         found = [("the forward", self.op.forward, _host_copies(args))]
-        for rule in map(self.rule, self.variables):
-            given = _host_copies([grad, *rule.pick(known)])
+        if not self.variables:
+            return found
+        tracked = list(args)
+        for i in self.variables:
+            tracked[i] = args[i].clone().requires_grad_()
+        with enable_grad():
+            node = node_of_op(self.op(*tracked))
+        for _, rule, saved in node.edges or ():
+            named = saved[: len(inspect.signature(rule.function).parameters) - 1]
+            given = _host_copies([grad, *named])
             found.append((describe_rule(self.op, rule), rule.function, given))
         return found
 
@@ -91,11 +102,12 @@ class Case:
         except Exception as error:
             error.add_note("If this input is not valid, pass shapes=, or a value for each option.")
             raise
-        if not np.isfinite(to_host(self.out)).all():
+        self.outputs = len(leaves(self.out))
+        if not all(np.isfinite(to_host(y)).all() for y in leaves(self.out)):
             raise GradcheckError("the output is not finite: if that is right, pass a domain=")
         self.grad = self.noise(self.out)
         bare = [self.names[i] for i in self.floats if i not in self.variables]
-        if not is_float(self.out):
+        if not any(map(is_float, leaves(self.out))):
             self.variables = []
         elif not self.op.rules:
             raise GradcheckError(f"it has no rule: declare one with @{self.op.name}.derivative")
@@ -116,7 +128,7 @@ class Case:
             with contextlib.suppress(Exception):  # the next check reports it, through the engine
                 body(*after)
             for old, new in zip(leaves(before), leaves(after)):
-                if _is_array(old) and not np.array_equal(old, new, equal_nan=True):
+                if is_array(old) and not np.array_equal(old, new, equal_nan=True):
                     raise GradcheckError(f"{name} writes to an argument: use x = x * y, not x *= y")
 
     def first_order(self) -> bool:
@@ -142,22 +154,27 @@ class Case:
         """The gradient can be differentiated in turn, by the inputs and by `grad`."""
         if not self.variables:
             return False
-        names = {i: self.names[i] for i in self.variables} | {len(self.args): "grad"}
+        count = len(self.args)
+        names = {i: self.names[i] for i in self.variables}
+        names |= dict.fromkeys(range(count, count + self.outputs), "grad")
         causes = {i: f"the slope of the gradient by {name!r}" for i, name in names.items()}
 
         def gradients(*args_and_grad: Any) -> list[Tensor]:
-            *args, grad = args_and_grad
-            return self.results(grad, *args)[1:]
+            args, grad = args_and_grad[:count], rebuild(self.grad, args_and_grad[count:])
+            return self.results(grad, *args)[self.outputs :]
 
         try:
-            trial = self.differentiate(gradients, [*self.changed(), self.grad.clone()], causes)
+            grads = [grad.clone() for grad in leaves(self.grad)]
+            trial = self.differentiate(gradients, [*self.changed(), *grads], causes)
         except NotImplementedError as error:
             if "first derivatives only" not in str(error):
                 raise
             self.note(f"a rule calls foreign code, so {self.op.name} has first derivatives only")
             self.first_order_only = True
             return False
-        self.expect([self.out, *trial.run({})], self.expected, 1e-6)  # recorded equals plain
+        self.expect(
+            [*leaves(self.out), *trial.run({})], self.expected, 1e-6
+        )  # recorded equals plain
         return True
 
     def forward_mode(self) -> bool:
@@ -167,21 +184,22 @@ class Case:
         primals = tuple(self.args[i] for i in self.variables)
         tangents = tuple(map(self.noise, primals))
         pushed = func.jvp(_of_some(self.op, self.args, self.variables), primals, tangents)[1]
-        pulled = sum((grad * tangent).sum() for grad, tangent in zip(self.expected[1:], tangents))
-        self.expect([(pushed * self.grad).sum()], [pulled], 1e-5)
+        pulled = self.expected[self.outputs :]
+        self.expect([_inner(leaves(pushed), leaves(self.grad))], [_inner(pulled, tangents)], 1e-5)
         return True
 
     def vmap(self) -> None:
         """Mapping over two samples equals a loop, with some of the inputs batched."""
         tensors = [i for i, x in enumerate(self.args) if isinstance(x, Tensor)]
         # The shapes choose, so that the same input always fails in the same way.
-        turn = (self.out.numel() + self.out.ndim) % (2 * len(tensors))
+        turn = sum(y.numel() + y.ndim for y in leaves(self.out)) % (2 * len(tensors))
         chosen = [tensors[turn]] if turn < len(tensors) else tensors
         batched = [0, *(i + 1 for i in chosen)]  # `results` takes grad before the arguments
         first = [self.grad, *self.args]
-        second = [-self.grad, *self.changed(lambda x: x * 0.99, lambda x: np.flip(x).copy())]
+        negated = tree_map(Tensor.neg, self.grad)
+        second = [negated, *self.changed(lambda x: x * 0.99, lambda x: np.flip(x).copy())]
         of_batched = _of_some(self.results, first, batched)
-        mapped = func.vmap(of_batched)(*[np.stack([first[i], second[i]]) for i in batched])
+        mapped = func.vmap(of_batched)(*[tree_map(_pair, first[i], second[i]) for i in batched])
         self.expect([y[0] for y in mapped], self.expected)
         self.expect([y[1] for y in mapped], of_batched(*[second[i] for i in batched]))
 
@@ -191,32 +209,33 @@ class Case:
         def scattered(x: Array) -> Array:
             return np.stack([x.T, x.T], -1).copy()[..., 0].T
 
-        grad = wrap(scattered(self.grad._array))
+        grad = tree_map(lambda x: wrap(scattered(x._array)), self.grad)
         self.expect(self.results(grad, *self.changed(scattered, scattered)), self.expected)
 
     def dtypes(self) -> None:
         """float32 stays float32 and gives the same numbers, and so do integers."""
-        args, grad = self.changed(lambda x: x.astype(np.float32)), self.grad.float()
+        args, grad = self.changed(lambda x: x.astype(np.float32)), tree_map(Tensor.float, self.grad)
         results = self.results(grad, *args)
         same = self.changed(lambda x: x.astype(np.float32).astype(np.float64))
         self.expect(results, self.results(self.grad, *same), 1e-3)
         if self.variables and not any(isinstance(x, np.dtype) for x in args):  # it is no cast
             cure = "Use Python numbers, as in math.sqrt(2), *_like for new arrays, or np.astype."
-            if (found := results[0].dtype) != np.float32:
-                raise GradcheckError(f"the forward turns float32 into {found}. {cure}")
+            for y in filter(is_float, results[: self.outputs]):
+                if y.dtype != np.float32:
+                    raise GradcheckError(f"the forward turns float32 into {y.dtype}. {cure}")
             for name, body, given in self.bodies(args, grad)[1:]:
-                if body(*given).dtype == np.float64:
+                if any(getattr(x, "dtype", "") == "float64" for x in leaves(body(*given))):
                     self.note(f"{name} turns float32 into float64, which is slow. {cure}")
         if self.op.integers and self.variables:
             whole = self.changed(lambda x: np.ceil(abs(x)))
             integers = [x.long() if is_float(x) else x for x in whole]
-            self.expect([self.op(*integers)], [self.op(*whole)], 1e-6)
+            self.expect(leaves(self.op(*integers)), leaves(self.op(*whole)), 1e-6)
 
     def devices(self) -> bool:
         """The GPU and the CPU agree."""
         if not backend.cuda_is_available():
             return False
-        other = backend.CPU if self.out.device == "cuda" else backend.CUDA
+        other = backend.CPU if leaves(self.out)[0].device == "cuda" else backend.CUDA
         args = [x.to(other) if isinstance(x, Tensor) else x for x in self.args]
         args = [other if isinstance(x, backend.Device) else x for x in args]
         self.expect(self.results(self.grad, *args), self.expected, 1e-7)
@@ -276,16 +295,21 @@ def _of_some(f: Callable[..., Any], args: Any, positions: list[int]) -> Callable
 
 
 def _on_arrays(change: Change, tree: Any) -> Any:
-    return tree_map(lambda x: change(x) if _is_array(x) else x, tree)
+    return tree_map(lambda x: change(x) if is_array(x) else x, tree)
 
 
 def _host_copies(tree: Any) -> Any:
     return _on_arrays(lambda x: np.array(to_host(x)), tree)
 
 
-def _overlap(a: Tensor, b: Tensor) -> bool:
-    return owner(a._array) == owner(b._array) and not isinstance(a._array, np.generic)
+def _overlap(a: Any, b: Any) -> bool:
+    arrays = [[x._array for x in leaves(y) if not isinstance(x._array, np.generic)] for y in (a, b)]
+    return not set(map(owner, arrays[0])).isdisjoint(map(owner, arrays[1]))
 
 
-def _is_array(x: Any) -> bool:
-    return hasattr(x, "dtype") and hasattr(x, "shape")
+def _inner(first: Any, second: Any) -> Any:
+    return sum((a * b).sum() for a, b in zip(first, second))
+
+
+def _pair(first: Tensor, second: Tensor) -> Any:
+    return np.stack([first, second])

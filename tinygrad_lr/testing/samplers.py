@@ -13,7 +13,7 @@ from ..ops.creation import eye
 from .sampling import Draw
 
 Args = tuple[Any, ...]
-VIEWS = {"slice", "reshape", "permute", "expand"}  # they may share their input's memory
+VIEWS = {"slice", "reshape", "permute", "expand", "split"}  # they may share their input's memory
 
 
 def _axes(d: Draw, ndim: int) -> Shape:
@@ -109,6 +109,17 @@ def _cat(d: Draw) -> Args:
     return axis, (0, *itertools.accumulate(lengths)), *parts
 
 
+def _split(d: Draw) -> Args:
+    x, axis = _along(d)
+    cut = d.integer(0, x.shape[axis])
+    return x, axis, d.pick((slice(0, cut), slice(cut, None)), tuple(range(x.shape[axis])))
+
+
+def _elements(d: Draw) -> Args:
+    x = d.floats(d.shape())
+    return x, d.integers(d.shape(), 0, x.numel())
+
+
 def _stack(d: Draw) -> Args:
     shape = d.shape(0, 2)
     return d.integer(0, len(shape)), *(d.floats(shape) for _ in range(d.integer(1, 3)))
@@ -133,7 +144,7 @@ def _overlap(d: Draw) -> Args:
 
 
 def _matmul(d: Draw) -> Args:
-    signature = d.pick("(...,n,k),(...,k,m)", "(...,n,k),(k,m)", "(...,k),(k)")
+    signature = d.pick("(...,n,k),(...,k,m)", "(...,n,k),(k,m)", "(...,k),(k)", "(k),(...,k,m)")
     return tuple(map(d.floats, d.shapes(signature, 2)))
 
 
@@ -221,6 +232,7 @@ SAMPLERS: dict[str, Callable[[Draw], Args]] = {
     "cross_entropy": _cross_entropy,
     "cumsum": _along,
     "dropout": _dropout,
+    "elements": _elements,
     "expand": _expand,
     "index": _index,
     "matmul": _matmul,
@@ -236,6 +248,7 @@ SAMPLERS: dict[str, Callable[[Draw], Args]] = {
     "round": lambda d: (d.floats(d.shape()), d.pick(0, 1, -1)),
     "slice": _slice,
     "solve": lambda d: _invertible(d, "(...,n,n),(...,n,m)"),
+    "split": _split,
     "stack": _stack,
     "transfer": _transfer,
     "transposed_convolution": _transposed_convolution,

@@ -2,6 +2,7 @@
 
 import inspect
 import re
+import sys
 from typing import Any
 
 import numpy as np
@@ -140,3 +141,10 @@ def from_hints(draw: Draw, op: Op, hints: dict[str, Any]) -> tuple[Any, ...]:
         return draw.floats(shapes[position], *domains.get(name, DOMAIN))
 
     return tuple(argument(position, name) for position, name in enumerate(names))
+
+
+def built_in_ops() -> list[Op]:
+    """Every op of the package that has been imported and can be called alone, by name."""
+    modules = [module for name, module in sys.modules.items() if name.startswith("tinygrad_lr.")]
+    ops = {x for module in modules for x in vars(module).values() if isinstance(x, Op)}
+    return sorted((op for op in ops if op.hints.get("checkable", True)), key=lambda op: op.name)

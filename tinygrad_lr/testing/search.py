@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ..core.mode import enable_grad
 from ..core.op import Op
+from ..ops.grad_modes import enable_grad
 from .differences import Tolerance
 from .gradients import GradcheckError
 from .properties import PROPERTIES, Case

@@ -20,7 +20,7 @@ import numpy as np
 PACKAGE = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
 COMPILER = "tinygrad_lr.compiler"
 # These rooms depend only on their arguments and on attributes, so their globals need no guards.
-ROOMS = "backend core ops nn optim func autograd compiler linalg.py utils/checkpoint.py"
+ROOMS = "backend core views ops nn optim func autograd compiler linalg.py utils/checkpoint.py"
 TRUSTED = (
     os.path.dirname(np.__file__),
     *(os.path.join(PACKAGE, *room.split("/")) for room in ROOMS.split()),

@@ -4,9 +4,8 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
-from ...backend import Array
-from ...core.graph import ancestors
-from ...core.memory import owner
+from ...autograd.walks import ancestors
+from ...backend import Array, owner
 from ...core.tensor import Tensor
 from ..ir.program import Value
 from ..tracing.recording import Recording, walk

@@ -16,7 +16,8 @@ from typing import Any
 
 import numpy as np
 
-from ...core.op import Op, Rule
+from ...core.op import Op
+from ...core.rules import Rule
 from ...core.tensor import Tensor
 from ...nn import Module, Parameter
 from . import purity

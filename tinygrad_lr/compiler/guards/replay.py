@@ -6,13 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from ...backend import Array
+from ...backend import Array, owner
 from ...core import memory
-from ...core.graph import call_site, clock
+from ...core.graph import call_site
 from ...core.mode import mode
 from ...core.tensor import Tensor, wrap
-from ...ops.views import copies, set_data
-from ...ops.writes import refresh_copies
+from ...views.links import set_data
 from ..ir.program import Value
 from ..tracing.tensors import UNTOUCHED, Outside
 from .purity import contents, is_constant, same
@@ -36,9 +35,8 @@ class Replay:
     def __init__(self) -> None:
         self.scope: dict[str, Any] = {
             **{"MISS": MISS, "ABSENT": ABSENT, "Tensor": Tensor, "mode": mode, "memory": memory},
-            **{"copies": copies, "refresh_copies": refresh_copies},
             **{"same": same, "contents": contents, "wrap": wrap, "set_data": set_data},
-            **{"clock": clock, "owner": memory.owner, "asarray": np.asarray, "generic": np.generic},
+            **{"owner": owner, "asarray": np.asarray, "generic": np.generic},
         }
         self.known: dict[int, str] = {}
         self.checks: list[str] = []
@@ -164,11 +162,11 @@ class Replay:
         fixed = [x for x in inputs if x.value not in self.passed]
         changing = [self.passed[x.value] for x in inputs if x.changed and x.value in self.passed]
         if changing:
-            owners = self.name({memory.owner(x.array) for x in fixed})
+            owners = self.name({owner(x.array) for x in fixed})
             for a in changing:
                 others = "".join(f"owner({b}), " for b in moving if b != a)
                 self.guard(f"owner({a}) not in {owners} and owner({a}) not in ({others})", what)
-        if changed := {memory.owner(x.array) for x in fixed if x.changed}:
+        if changed := {owner(x.array) for x in fixed if x.changed}:
             for a in moving:
                 its_owner = f"(id({a}) if {a}.base is None else owner({a}))"
                 self.guard(f"{its_owner} not in {self.name(changed)}", what)
@@ -181,16 +179,11 @@ class Replay:
         return name
 
     def note_writes(self, written: list[Outside]) -> None:
-        """Tell the engine of the writes, as `memory.note_write` would, but with less work."""
-        write = [0, "a step under tl.jit", call_site()]
-        owners = {memory.owner(x.array): write for x in written if x.value not in self.passed}
-        if owners:
-            self.effects.append(f"memory.last_write = {self.name(write)}[0] = next(clock)")
-            self.effects.append(f"memory.writes.update({self.name(owners)})")
-        if tensors := "".join(f"{self.tensors[id(x.tensor)]}, " for x in written):
-            self.effects.append(f"if copies.data: refresh_copies(({tensors}))")
-        if moving := [self.passed[x.value] for x in written if x.value in self.passed]:
-            self.effects.append(f"memory.note_write({write[1]!r}, [{', '.join(moving)}])")
+        """Tell the engine of the writes."""
+        arrays = "".join(f"{self.passed.get(x.value) or self.name(x.array)}, " for x in written)
+        if arrays:
+            site = self.name(call_site())
+            self.effects.append(f"memory.note_write('a step under tl.jit', ({arrays}), {site})")
 
     def finish(self, run: Callable[..., list[Array]], order: list[Value], result: str) -> Any:
         """The finished function. `order` lists the program's inputs."""

@@ -368,7 +368,6 @@ RULES: dict[Any, Any] = {
     filled: lambda to, step, shape, value, dtype, device: to.view(value, dtype).spread(shape),
     counting: _counting,
     np.where: _where,
-    backend.erf: lambda to, step, x: _map(to, step, "erf", [x], [step.dtype]),
     backend.cast: lambda to, step, x, dtype: _map(to, step, "copy", [x], [step.dtype]),
     backend.total: _total,
     primitives.reduce: _reduce,

@@ -6,8 +6,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from ...backend import Shape
-from ...core.memory import owner
+from ...backend import Shape, owner
 
 
 @dataclass(eq=False)

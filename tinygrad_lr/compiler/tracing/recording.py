@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from ... import backend
-from ...core import promotion
+from ...backend import dtypes
 from ...core.mode import mode
 from ...core.tensor import Tensor
 from ...nn import Module
@@ -62,7 +62,7 @@ class Recording:
         self.before.add_globals()
 
     def _reach(self, given: list[Any], reach: Reach) -> Reach:
-        reach.fact(promotion, "attr", "default_float", promotion.default_float, "the default dtype")
+        reach.fact(dtypes, "attr", "default_float", dtypes.default_float, "the default dtype")
         reach.fact(backend.devices, "attr", "default", backend.get_default_device(), "the device")
         reach.add(self.function, self.trace.program.name)
         for x in given:

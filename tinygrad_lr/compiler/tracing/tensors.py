@@ -15,9 +15,10 @@ from typing import Any
 
 import numpy as np
 
+from ...autograd.watchers import Watcher
 from ...backend import Array, Wrapper
-from ...core.graph import Edge, Node, clock
-from ...core.mode import Watcher
+from ...core.graph import Edge, Node
+from ...core.mode import clock
 from ...core.op import Op
 from ...core.tensor import Tensor
 from ..ir.program import Value
@@ -124,9 +125,9 @@ class Tensors(Watcher):
                 for name, slot in SLOTS.items():
                     setattr(Tensor, name, slot)
 
-    def forward(self, op: Op, args: tuple[Any, ...], result: Tensor) -> None:
+    def forward(self, op: Op, args: tuple[Any, ...], result: Any) -> None:
         steps = self.trace.program.steps
-        if isinstance(result._array, Tracer):
+        if isinstance(result, Tensor) and isinstance(result._array, Tracer):
             result._array.value.made_by = op.name
             if result._node is not None:
                 self.values[result._node.time] = result._array.value

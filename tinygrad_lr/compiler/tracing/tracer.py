@@ -10,9 +10,8 @@ from typing import Any
 import numpy as np
 
 from ... import backend
-from ...backend import Array, ForeignCall, Shape, context
+from ...backend import Array, ForeignCall, Shape, context, owner
 from ...backend.dispatch import ArrayLike
-from ...core.memory import owner
 from ..guards.code import Coverage, is_trusted
 from ..ir.program import Program, Value, filled
 from .loops import looped
@@ -146,7 +145,7 @@ class Trace:
         frame: Any = sys._getframe()
         while frame is not None:
             module = frame.f_globals.get("__name__", "")
-            if module == "tinygrad_lr.core.backward":
+            if module == "tinygrad_lr.core.graph" and frame.f_code.co_name == "propagate":
                 return "backward"
             if module.startswith("tinygrad_lr.optim"):
                 return "update"

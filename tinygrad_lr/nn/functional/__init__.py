@@ -1,7 +1,7 @@
 """The formula of each layer and loss, as a function that holds no state."""
 
-from ...ops.shapes import pad
 from ...ops.smooth import sigmoid, tanh
+from ...ops.windows import pad
 from . import basic
 from .activations import (
     elu,

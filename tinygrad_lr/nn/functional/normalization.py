@@ -8,9 +8,9 @@ import numpy as np
 
 from ...backend import Array, Shape, same_device, total
 from ...backend.shortcuts import plus_bias, total_of_products
-from ...core.mode import no_grad
 from ...core.op import op
 from ...core.tensor import Tensor, wrap
+from ...ops.grad_modes import no_grad
 from .precision import sums_in_float32
 
 

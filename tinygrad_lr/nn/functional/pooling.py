@@ -9,7 +9,8 @@ from ...backend import Array, Shape, arange, cast, full, keep, total
 from ...backend.sliding import Window, batch_first, batch_last, fold, packed, unfold
 from ...core.op import apply, op
 from ...core.tensor import Tensor
-from ...ops.shapes import cat, pad
+from ...ops.joining import cat
+from ...ops.windows import pad
 from .convolution import Sizes, check_numbers, per_axis
 from .precision import sums_in_float32
 

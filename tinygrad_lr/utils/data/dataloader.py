@@ -11,7 +11,7 @@ from ...backend import Array, Generator
 from ...backend.devices import HOST
 from ...core.tensor import Tensor, wrap
 from ...ops.creation import tensor
-from ...ops.shapes import stack
+from ...ops.joining import stack
 from .. import shards
 from .dataset import IterableDataset, Subset, TensorDataset
 from .sampler import BatchSampler, RandomSampler, SequentialSampler

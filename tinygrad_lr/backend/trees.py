@@ -1,9 +1,9 @@
-"""Tensors inside tuples, lists and dicts."""
+"""Arrays, tensors or anything else inside nested tuples, lists and dicts."""
 
 from collections.abc import Callable, Iterable
 from typing import Any
 
-BRANCHES = (tuple, list, dict)  # anything else is a leaf
+BRANCHES = (tuple, list, dict)  # and their subclasses. Anything else is a leaf.
 
 
 def tree_map(function: Callable[..., Any], tree: Any, *others: Any) -> Any:
@@ -26,9 +26,9 @@ def tree_map(function: Callable[..., Any], tree: Any, *others: Any) -> Any:
 
 def leaves(tree: Any) -> list[Any]:
     """The leaves, in order."""
-    found: list[Any] = []
-    tree_map(found.append, tree)
-    return found
+    if not isinstance(tree, BRANCHES):
+        return [tree]
+    return [x for item in (tree.values() if isinstance(tree, dict) else tree) for x in leaves(item)]
 
 
 def rebuild(tree: Any, new_leaves: Iterable[Any]) -> Any:

@@ -1,0 +1,28 @@
+"""Walking the graph without running its rules."""
+
+from collections.abc import Iterable
+
+from ..core.graph import Node
+
+
+def ancestors(outputs: Iterable[Node], since: int = 0) -> list[Node]:
+    """The nodes that `outputs` depend on, oldest first. It does not look behind time `since`."""
+    found = set(outputs)
+    stack = list(found)
+    while stack:
+        node = stack.pop()
+        if node.time >= since:
+            inputs = {parent for parent, _, _ in node.edges or ()} - found
+            found |= inputs
+            stack += inputs
+    return sorted(found, key=lambda node: node.time)
+
+
+def leading_to(wanted: set[Node], outputs: Iterable[Node]) -> set[Node]:
+    """The nodes whose rules must run for a gradient to get from `outputs` to `wanted`."""
+    since, useful = min((node.time for node in wanted), default=0), set()
+    for node in ancestors(outputs, since):
+        freed = node.edges is None and node.time > since  # it may have: let the pass say so
+        if freed or any(x in wanted or x in useful for x, _, _ in node.edges or ()):
+            useful.add(node)
+    return useful

@@ -1,0 +1,72 @@
+"""Which dtype an op computes in. These are PyTorch's rules, not NumPy's."""
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from .devices import Device, module
+from .dispatch import Array, is_array
+from .primitives import cast, transfer
+
+KINDS = {"b": 0, "u": 1, "i": 1, "f": 2}
+default_float: np.dtype[Any] = np.dtype(np.float32)
+
+
+def check_dtype(dtype: np.dtype[Any]) -> None:
+    """Refuse elements that a tensor cannot hold."""
+    if dtype.kind not in KINDS:
+        raise TypeError(f"a tensor holds floats, integers or booleans, not {dtype}")
+
+
+def as_floats(*data: Any) -> Array:
+    """Zeros if `data` is sizes, and else its one item, as an array of the default dtype."""
+    if all(isinstance(size, (int, np.integer)) for size in data):
+        return np.zeros(data or 0, default_float)
+    (values,) = map(np.asarray, data)
+    check_dtype(values.dtype)
+    return values.astype(default_float, order="C")
+
+
+def as_operand(x: Any, device: Device) -> Any:
+    """An argument as ops take it: a NumPy array is copied, and a NumPy number becomes Python's."""
+    if isinstance(x, (np.ndarray, np.generic, complex)):
+        check_dtype(np.result_type(x))
+        return transfer(x, device) if isinstance(x, np.ndarray) else x.item()  # type: ignore[union-attr]
+    return tuple(x) if isinstance(x, list) else x
+
+
+def promote(values: list[Any], positions: list[int], integers: bool, device: Device) -> None:
+    """Cast the arrays at `positions` to one dtype. Python numbers stay, unless all are such."""
+    arrays = [i for i in positions if is_array(values[i])]
+    numbers = [i for i in positions if isinstance(values[i], (int, float))]
+    if not positions and not any(map(is_array, values)):
+        raise TypeError(f"expected a tensor among the arguments, not only {values}")
+    dtype = result_type(
+        tuple([(values[i].dtype, bool(values[i].shape)) for i in arrays]),
+        tuple([values[i].__class__ for i in numbers]),
+        integers,
+        default_float,
+    )
+    for i in arrays:
+        if values[i].dtype != dtype:
+            values[i] = cast(values[i], dtype)
+    if numbers and not arrays:
+        values[numbers[0]] = module(device).full((), values[numbers[0]], dtype)
+
+
+@functools.cache
+def result_type(
+    tensors: tuple[tuple[Any, bool], ...], numbers: tuple[Any, ...], integers: bool, default: Any
+) -> Any:
+    """The highest kind wins: float, then integer, then bool. Within it, tensors with axes decide
+    the width; failing those, 0-d tensors do; failing those, it is the default width."""
+    plain = [default if issubclass(kind, float) else np.dtype(kind) for kind in numbers]
+    with_axes = [dtype for dtype, has_axes in tensors if has_axes]
+    ranks = [with_axes, [dtype for dtype, _ in tensors], plain]
+    highest = max([KINDS[dtype.kind] for rank in ranks for dtype in rank], default=0)
+    if integers or highest == KINDS["f"]:
+        for rank in ranks:
+            if fitting := [dtype for dtype in rank if KINDS[dtype.kind] == highest]:
+                return np.result_type(*fitting)
+    return default

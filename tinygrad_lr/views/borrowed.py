@@ -1,0 +1,57 @@
+"""Memory that belongs to a user's NumPy array.
+
+A write to that array cannot be noticed, so what the graph saves from it is a copy.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from ..backend import Array, copy
+from ..core.op import Args, Op, amendments
+from ..core.tensor import Tensor, wrap
+from .links import pin
+
+
+class Loan:
+    """Marks the memory: it is in the chain of bases of every array that shows this memory."""
+
+    def __init__(self, array: Array) -> None:
+        self.base, self.__array_interface__ = array, array.__array_interface__
+
+
+def can_borrow(array: Array) -> bool:
+    """Whether a tensor can read and write this array where it lies."""
+    whole_steps = not any(step % array.itemsize for step in array.strides)
+    return bool(array.flags.behaved and array.dtype.isnative and whole_steps)
+
+
+def borrow(array: Array) -> Tensor:
+    """A tensor that shares the array's memory."""
+    if _save_copies not in amendments:
+        amendments.append(_save_copies)
+    tensor = wrap(np.asarray(Loan(array)))
+    pin(tensor)
+    return tensor
+
+
+def safe_to_keep(value: Any) -> Any:
+    """`value`, or a copy if it is an array in borrowed memory."""
+    if type(value) is list:
+        return list(map(safe_to_keep, value))
+    base = value
+    while (base := getattr(base, "base", None)) is not None:
+        if type(base) is Loan:
+            return copy(value)
+    return value
+
+
+def _save_copies(op: Op, args: Args, known: dict[str, Any]) -> Args:
+    needs: set[str] = set()
+    for position, x in enumerate(args):
+        if isinstance(x, Tensor) and x._node is not None:
+            rule = op.rules.get(min(position, len(op.parameters) - 1))
+            needs.update(rule.needs if rule else ())
+    for name in needs & known.keys():
+        known[name] = safe_to_keep(known[name])
+    return args

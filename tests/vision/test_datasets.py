@@ -97,6 +97,8 @@ def test_only_the_split_asked_for_is_fetched_and_only_once(tmp_path, server, nam
         data = getattr(datasets, name)(str(tmp_path), False, download=download)
     assert server.asked == list(SERVED)
     assert files_in(tmp_path) == [f"{name}/raw/{file}" for file in SERVED]
+    put(tmp_path / "plain", b"")
+    assert len({path.stat().st_mode for path in tmp_path.rglob("*") if path.is_file()}) == 1
     picture, label = data[-2]
     assert (len(data), picture.mode, label, type(label)) == (6, "L", 5, int)
     close(picture, DIGITS[4])

@@ -27,6 +27,7 @@ def download(urls: list[str], md5: str, path: Path) -> None:
     for url in urls:
         try:
             pooch.retrieve(url, f"md5:{md5}", path.name, path.parent, progressbar=True)
+            path.chmod(path.parent.stat().st_mode & 0o666)  # pooch leaves it private
             return
         except (OSError, ValueError) as error:
             altered = "what came is cut off or altered: " * isinstance(error, ValueError)

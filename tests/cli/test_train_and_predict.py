@@ -130,6 +130,8 @@ def test_predict_applies_the_saved_recipes(run, refuse):
     for rows, message in [
         ([["kind", "weight"], ["pear", 1]], "needs the column 'mass'"),
         ([["pear", 1]], "by position"),
+        ([list("abcdef"), [1] * 6], "but the file has a, b"),
+        ([["mass", "kind"], ["Total", "pear"]], "row 2, column 'mass'"),
         ([["kind", "mass"], ["pear", 1], ["pear", 2], ["pear", "heavy"]], "row 4, column 'mass'"),
         ([["kind", "mass"], ["pear", 1e300]], "row 2 has a number too large"),
     ]:

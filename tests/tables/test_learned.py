@@ -45,6 +45,7 @@ def read(saved):
     [
         "salary\tweight\n8.500\t85\n",
         "8.500\t85\n",
+        "8500,85\n",
         "weight;salary\n85;8.500\n",
         "salary,weight,remark\n8.500,85,1.5\n",
         'salary,weight\n"8,500",85.5\n',
@@ -54,6 +55,12 @@ def test_the_decimal_mark_is_the_models_unless_its_columns_show_another(train, r
     table = read(train(GERMAN), text)
     assert table.numbers("salary").tolist() == [8500]
     assert any("'8,500' with '.'" in note for note in table.notes) == ("8,500" in text)
+
+
+def test_where_training_showed_no_mark_any_column_can(train, read):
+    model = train(MIXED)
+    assert read(model, "op\ta\tb\ty\nmax\t8.500\t1\t2,5\n").numbers("a").tolist() == [8500]
+    assert read(model, "op;a;b;unused\nmax;8;1;1.234\n").numbers("a").tolist() == [8]
 
 
 def test_a_table_that_was_read_without_the_model_is_read_again(train, saved):

@@ -73,10 +73,10 @@ def find_header(rows: Rows, width: int, sure: bool, learned: Learned | None) -> 
     columns = list(zip(*full.values()))
     below = [cells[1:] or cells for cells in columns]
     numeric = [i for i, c in enumerate(below) if sum(map(is_number, c)) > sum(map(is_word, c))]
-    if learned:
-        if named := learned.header_among(full):
-            return named
-        numeric = learned.numeric_places(width)
+    if learned and (named := learned.header_among(full)):
+        return named
+    if learned and (order := learned.orders.get(width) or learned.orders.get(width - 1)):
+        numeric = [i for i, name in enumerate(order) if "scale" in learned.inputs.get(name, ())]
         if not numeric:
             return None
     if not numeric:  # among words alone, a header is a row whose cells do not come again

@@ -18,19 +18,20 @@ class Learned:
 
     def __post_init__(self) -> None:
         recipes = self.inputs.items()
-        self.decimals = {name: r["decimal"] for name, r in recipes if r.get("decimal")}
+        self.marks = {r["decimal"] for _, r in recipes if "decimal" in r} or {"."}
         categories = [label for _, r in recipes for label in r.get("categories", ())]
         self.labels = set(map(loosely, categories + self.classes))
         self.names = {loosely(name) for order in self.orders.values() for name in order}
 
     def recognises(self, rows: list[list[str]]) -> bool:
         """Whether most rows hold only the model's names, its categories and numbers like its."""
-        words, marks = self.names | self.labels, set(self.decimals.values()) or {"."}
+        words = self.names | self.labels
 
         def known(cell: str) -> bool:
-            return loosely(cell) in words or any(number(cell, mark) is not None for mark in marks)
+            return loosely(cell) in words or any(number(cell, m) is not None for m in self.marks)
 
-        return sum(all(known(tidy(cell)) for cell in row) for row in rows) > len(rows) / 2
+        wide = (row for row in rows if len(row) >= len(self.inputs))
+        return sum(all(known(tidy(cell)) for cell in row) for row in wide) > len(rows) / 2
 
     def header_among(self, rows: dict[int, list[str]]) -> int | None:
         """The row that names the most columns, if it names every input or cannot be data."""
@@ -38,8 +39,3 @@ class Learned:
         top = max(named, key=lambda n: len(named[n]))
         telling = any(is_word(name) for name in named[top] - self.labels)
         return top if telling or named[top].issuperset(map(loosely, self.inputs)) else None
-
-    def numeric_places(self, width: int) -> list[int]:
-        """Where the numbers stand in a file of this width that does not name its columns."""
-        order = self.orders.get(width) or self.orders.get(width - 1, [])
-        return [i for i, name in enumerate(order) if "scale" in self.inputs.get(name, ())]

@@ -59,20 +59,21 @@ def _parse(
     first = {name: [row[i] for row in below] for i, name in enumerate(names)}
     frame = _read_cells(data, separator, names, first, filled)
     notes = [f"skipped the title in row {n}" for n in rows if n <= above and n != top][:3]
-    if _ends_with_totals(frame, labels):
+    if len(frame) > 1 and _ends_with_totals(frame, labels):
         notes.append(f"skipped the totals in row {filled[-1]}")
         frame = frame.iloc[:-1]
     table = Table(frame, top is not None, separator, {}, notes)
     # A separator at the end of each line makes a last column with no name and no values.
     unnamed = not any(first[names[-1]]) and not (top and any(rows[top][width - 1 :]))
     spare = unnamed and frame[names[-1]].isna().all()
-    if learned:
-        own = _match(table, learned, spare)
-        table = replace(table, frame=frame[list(own.values())].set_axis(list(own), axis=1))
-        first = {name: first[own[name]] for name in own}
-    elif spare:
-        table = replace(table, frame=frame.iloc[:, :-1])
-    return replace(table, decimals=_decimals(table, first, decimal, learned))
+    if not learned:
+        table = replace(table, frame=frame.iloc[:, :-1]) if spare else table
+        return replace(table, decimals=_decimals(table, first, decimal, dict.fromkeys(names)))
+    own = _match(table, learned, spare)
+    needed = {own[name]: recipe.get("decimal") for name, recipe in learned.inputs.items()}
+    marks = _decimals(table, first, decimal, needed)
+    frame = frame[list(own.values())].set_axis(list(own), axis=1)
+    return replace(table, frame=frame, decimals={n: marks[own[n]] for n in own if own[n] in marks})
 
 
 def _read_text(path: str | Path, encoding: str | None, skip_rows: int) -> str:
@@ -185,18 +186,18 @@ def _match(table: Table, learned: Learned, spare: bool) -> dict[str, str]:
 
 
 def _decimals(
-    table: Table, first: Sample, given: str | None, learned: Learned | None
+    table: Table, first: Sample, given: str | None, needed: dict[str, str | None]
 ) -> dict[str, str]:
-    """The decimal mark of each column of numbers, judged from all its rows."""
+    """The decimal marks of the `needed` columns, which come with those of training, if any."""
     columns = {
         name: first[name] if table.parsed(name) else table.distinct(name)[0]
         for name in table.names
         if sum(map(cells.is_word, first[name])) <= len(first[name]) / 2
     }
-    known = learned.decimals if learned else {}
+    known = {name: mark for name, mark in needed.items() if mark}
     decimals = {}
     for name, mark, unclear in layout.find_decimals(columns, table.separator, given, known):
-        if unclear and not mark:
+        if unclear and not mark and name in needed:
             texts, codes = table.distinct(name)
             row = table.frame.index[codes == texts.index(unclear[0])][0]
             raise ValueError(

@@ -92,6 +92,7 @@ def test_the_opening_lines_of_a_course():
     tl.backends.cudnn.deterministic = True
     found = tl.accelerator.current_accelerator().type if tl.accelerator.is_available() else "cpu"
     assert found == ("cuda" if tl.cuda.is_available() else "cpu")
+    assert tl.ones(1).is_xpu is False
     assert not tl.backends.mps.is_available() and Parameter is tl.nn.Parameter
 
 

@@ -92,6 +92,12 @@ def test_a_tensor_is_resized_as_pytorch_interpolates(torch, size, mode, antialia
     close(ours.grad, theirs.grad, atol=1e-5)
 
 
+def test_a_random_transform_stays_random_under_the_jit():
+    step, x = tl.jit(lambda x: T.RandomHorizontalFlip()(x), backend="numpy"), tl.tensor([[1.0, 2]])
+    with pytest.warns(UserWarning, match="eager"):
+        assert {step(x)[0, 0].item() for _ in range(20)} == {1, 2}
+
+
 def test_between_pictures_and_tensors():
     x = T.ToTensor()(PICTURE)
     assert x.dtype == tl.float32 and T.ToPILImage()(x) == PICTURE

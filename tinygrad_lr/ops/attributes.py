@@ -57,6 +57,12 @@ def is_cuda(self: Tensor) -> bool:
 
 
 @attribute
+def is_xpu(self: Tensor) -> bool:
+    """False: programs ask, and there is no backend for Intel's GPUs."""
+    return False
+
+
+@attribute
 def grad_fn(self: Tensor) -> Any:
     """The node of the op that made this tensor, or None for a leaf."""
     return self._node if self._node is not None and self._node.op is not None else None

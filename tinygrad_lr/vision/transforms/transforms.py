@@ -14,7 +14,7 @@ import tinygrad_lr as tl
 from ...backend import Array
 from ...backend.devices import CPU
 from ...backend.random import draw
-from ...core.tensor import Tensor
+from ...core.tensor import Tensor, wrap
 from ...utils.data.dataloader import default_collate, stack_arrays
 from . import functional as F
 from .functional import InterpolationMode, Picture, Size
@@ -42,7 +42,7 @@ class Transform(tl.nn.Module):
 def _uniform(*ranges: Sequence[float]) -> list[float]:
     """A random number from each (low, high)."""
     # NumPy's stream, since `tl.rand` is made for many numbers and takes longer over one or two.
-    drawn = draw((len(ranges),), "initial random", tl.float64, CPU, None).tolist()
+    drawn = wrap(draw((len(ranges),), "initial random", tl.float64, CPU, None)).tolist()
     return [low + (high - low) * share for (low, high), share in zip(ranges, drawn)]
 
 

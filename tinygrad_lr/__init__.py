@@ -88,7 +88,7 @@ else:
 
 pytorch.answer_for(
     importlib.import_module(__name__), autograd, cuda, func, linalg, nn, nn.functional, nn.init,
-    nn.utils, optim, optim.lr_scheduler, utils, utils.data,
+    nn.utils, nn.utils.rnn, optim, optim.lr_scheduler, utils, utils.data,
 )  # fmt: skip
 
 

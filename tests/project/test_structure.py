@@ -30,7 +30,8 @@ FLOORS = [
 FLOOR = {room: floor for floor, rooms in enumerate(FLOORS) for room in rooms.split()}
 
 PUBLIC = """
-    autograd cuda datasets distributed func linalg nn nn.functional nn.init nn.utils optim
+    autograd cuda datasets distributed func linalg nn nn.functional nn.init nn.utils nn.utils.rnn
+    optim
     optim.lr_scheduler tables testing utils.checkpoint utils.data vision.datasets
     vision.transforms vision.transforms.functional vision.utils
 """

@@ -83,3 +83,8 @@ def minus_one_hot(rows: Array, labels: Array) -> Array:
     rows = rows.copy()
     rows[np.arange(len(rows)), labels] -= 1
     return rows
+
+
+def reused(matrix: Array, steps: Array) -> Array:
+    """`matrix`, laid out for a product with each of `steps`: BLAS is slower on a transposed one."""
+    return np.ascontiguousarray(matrix) if plain(matrix) and steps.shape[0] > 4 else matrix

@@ -206,6 +206,37 @@ def _pool(d: Draw) -> Args:
     return d.floats((d.integer(1, 2), d.integer(1, 2), *lengths)), size, (stride, padding, dilation)
 
 
+def _recurrent(d: Draw, gates: int, width: int = 0) -> tuple[Tensor, Tensor, Tensor]:
+    """The weighted inputs of a few steps, a hidden state, and its weight."""
+    steps, batch, size = d.integer(1, 3), d.shape(0, 1), d.integer(1, 2)
+    shapes = (steps, *batch, gates * size), (*batch, width or size), (gates * size, width or size)
+    inputs, hidden, weight = (d.floats(shape, -1, 1) for shape in shapes)
+    return inputs, hidden, weight
+
+
+def _gru(d: Draw) -> Args:
+    inputs, hidden, weight = _recurrent(d, 3)
+    return inputs, hidden, weight, d.pick(d.floats(weight.shape[:1]), None), d.pick(False, True)
+
+
+def _gru_cell(d: Draw) -> Args:
+    inputs, hidden, _ = _recurrent(d, 3)
+    return d.floats(inputs.shape[1:]), d.floats(inputs.shape[1:]), hidden
+
+
+def _lstm(d: Draw) -> Args:
+    projected = d.integer(0, 2)
+    inputs, hidden, weight = _recurrent(d, 4, projected)
+    cell = d.floats((*hidden.shape[:-1], len(weight) // 4))
+    projection = d.floats((projected, cell.shape[-1]), -1, 1) if projected else None
+    return inputs, hidden, cell, weight, projection, d.pick(False, True)
+
+
+def _lstm_cell(d: Draw) -> Args:
+    inputs, cell, _ = _recurrent(d, 4)
+    return d.floats(inputs.shape[1:]), cell
+
+
 def _transfer(d: Draw) -> Args:
     x = d.floats(d.shape())
     return x, x.device, d.pick(CPU, CUDA) if cuda_is_available() else CPU
@@ -234,7 +265,11 @@ SAMPLERS: dict[str, Callable[[Draw], Args]] = {
     "dropout": _dropout,
     "elements": _elements,
     "expand": _expand,
+    "gru": _gru,
+    "gru_cell": _gru_cell,
     "index": _index,
+    "lstm": _lstm,
+    "lstm_cell": _lstm_cell,
     "matmul": _matmul,
     "mse_loss": _same_shape,
     "nll_loss": _nll_loss,
@@ -245,6 +280,7 @@ SAMPLERS: dict[str, Callable[[Draw], Args]] = {
     "pow": _pow,
     "prod": lambda d: _reduction(d, -2, 2),
     "reshape": _reshape,
+    "rnn": lambda d: (*_recurrent(d, 1), d.pick(False, True), d.pick(False, True)),
     "round": lambda d: (d.floats(d.shape()), d.pick(0, 1, -1)),
     "slice": _slice,
     "solve": lambda d: _invertible(d, "(...,n,n),(...,n,m)"),

@@ -166,6 +166,6 @@ def trait(members: set[Any]) -> Callable[[Function], Function]:
 
 # What vmap and the jit must know of a primitive. NumPy's are listed; ours declare it with `trait`.
 VIEWS: set[Any] = {np.reshape, np.transpose, np.broadcast_to, operator.getitem}  # of argument 0
-EFFECTS: set[Any] = set()  # it has to run even if nothing uses its result
+EFFECTS: set[Any] = set()  # each call has to run, even if nothing uses its result
 FALLIBLE: set[Any] = set()  # it may raise for some values
 BROADCASTING: set[Any] = {np.where, np.linalg.det}  # like a ufunc, it maps over leading axes

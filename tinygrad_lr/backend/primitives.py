@@ -109,7 +109,6 @@ def assign(x: Array, value: Array, key: tuple[Any, ...]) -> Array:
 
 @trait(BROADCASTING)
 @trait(FALLIBLE)
-@trait(EFFECTS)
 @primitive
 def check_range(index: Array, low: int, high: int, what: str) -> Array:
     """`index` itself, once every element is known to be in low..high - 1."""

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from .devices import CPU, CUDA, Device, module
-from .dispatch import Array, Shape, context
+from .dispatch import EFFECTS, Array, Shape, context, trait
 from .primitives import transfer
 from .splitmix import FORMULAS, bounds
 
@@ -80,6 +80,7 @@ def draw(
     return context.drawn(sample, shape, kind, dtype, device, source or default_generator, *ends)
 
 
+@trait(EFFECTS)
 def sample(shape: Shape, kind: str, dtype: Any, device: str, source: Generator, *ends: int) -> Any:
     """Draw from "random", "standard_normal" or "integers" (between `ends`); or, on the host, from
     "initial random", "initial standard_normal" or "permutation".

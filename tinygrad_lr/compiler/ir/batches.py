@@ -13,8 +13,9 @@ import numpy as np
 
 from ... import backend
 from ...backend import Shape, primitives
+from ...backend.dispatch import VIEWS
 from . import passes
-from .program import REARRANGEMENTS, Body, Program, Value
+from .program import Body, Program, Value
 
 ELEMENTWISE = (np.where, np.broadcast_to, backend.cast, backend.erf)  # and every ufunc
 Axes = list[int | None]
@@ -105,7 +106,7 @@ def _axes_of(operands: list[Value], step: Value, axis: int) -> Axes:
         summed, keepdims = step.args[-2:]
         kept = [i for i in range(len(operands[0].shape)) if keepdims or i not in summed]
         return [kept[axis]]
-    if function in REARRANGEMENTS:
+    if function in VIEWS:
         return [_moved_from(operands[0], step, axis)]
     raise Entangled
 

@@ -6,12 +6,11 @@ from typing import Any
 import numpy as np
 
 from ... import backend
-from ...backend.random import sample
+from ...backend.dispatch import EFFECTS
 from ...core.op import quiet
 from .program import Body, Program, Value, result
 
 SMALL = 4096  # elements in a constant that is worth computing ahead
-UNREPEATABLE = (sample, backend.opaque)  # one call cannot stand for another
 
 
 def simplify(program: Program) -> None:
@@ -49,7 +48,7 @@ def share_constants(program: Program) -> None:
 def fold_constants(step: Value) -> Value:
     """Compute now what depends on no input."""
     operands = list(step.operands)
-    if step.function in UNREPEATABLE or step.body or any(x.array is None for x in operands):
+    if step.function in EFFECTS or step.body or any(x.array is None for x in operands):
         return step
     if step.size > max([SMALL, *(x.size for x in operands)]):
         return step
@@ -96,7 +95,7 @@ class CommonSubexpressions(dict[Any, Value]):
     """Compute once what the forward pass and the rules, or two rules, both compute."""
 
     def __call__(self, step: Value) -> Value:
-        if step.function in UNREPEATABLE:
+        if step.function in EFFECTS:
             return step
         key = [arg if isinstance(arg, Value) else repr(arg) for arg in step.args]
         return self.setdefault((step.function, *key), step)

@@ -4,7 +4,6 @@ A loop is one step, `backend.loop(Body, *operands)`, and `result` picks each of 
 """
 
 import math
-import operator
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -13,16 +12,7 @@ import numpy as np
 
 from ... import backend
 from ...backend import Array, Shape
-from ...backend.random import sample
-
-# These give another view of their first argument's memory.
-REARRANGEMENTS = (np.reshape, np.transpose, np.broadcast_to, operator.getitem, backend.windows)
-
-# These raise on some values: a bad index, a singular matrix, or whatever foreign code objects to.
-FALLIBLE = (
-    *(backend.check_range, backend.take, backend.scatter, backend.opaque),
-    *(backend.inv, backend.solve, backend.cholesky, backend.cofactor),
-)
+from ...backend.dispatch import EFFECTS, FALLIBLE
 
 
 @dataclass(eq=False, slots=True)
@@ -63,7 +53,7 @@ class Value:
     @property
     def has_effect(self) -> bool:
         """Whether it must run even if nothing uses its result."""
-        return self.function is sample or self.can_fail
+        return self.function in EFFECTS or self.can_fail
 
     def replace(self, new: dict["Value", "Value"]) -> None:
         self.args = tuple(new.get(x, x) if isinstance(x, Value) else x for x in self.args)

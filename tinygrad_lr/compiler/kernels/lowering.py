@@ -10,8 +10,9 @@ import numpy as np
 
 from ... import backend
 from ...backend import Array, Shape, primitives
+from ...backend.dispatch import VIEWS
 from ...backend.random import sample
-from ..ir.program import REARRANGEMENTS, Program, Value, counting, filled, result
+from ..ir.program import Program, Value, counting, filled, result
 from .statements import Buffer, Call, Loop, Statement, View, allocate, constant
 from .target import Target
 
@@ -364,7 +365,7 @@ def _total(to: Lowering, step: Value, x: Value, axes: Shape, keepdims: bool) -> 
 
 
 RULES: dict[Any, Any] = {
-    **dict.fromkeys(REARRANGEMENTS, _rearranged),
+    **dict.fromkeys(VIEWS, _rearranged),
     filled: lambda to, step, shape, value, dtype, device: to.view(value, dtype).spread(shape),
     counting: _counting,
     np.where: _where,

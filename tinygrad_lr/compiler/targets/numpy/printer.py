@@ -13,8 +13,9 @@ import numpy as np
 
 from .... import backend
 from ....backend import Array, primitives
+from ....backend.dispatch import VIEWS
 from ....core.op import quiet
-from ...ir.program import REARRANGEMENTS, Body, Program, Value, filled, result
+from ...ir.program import Body, Program, Value, filled, result
 
 # Each operator with how tightly it binds. An atom, such as a name or a call, binds at 9.
 INFIX: dict[Any, tuple[str, int]] = {
@@ -27,7 +28,7 @@ METHODS: dict[Any, str] = {np.reshape: "reshape", np.transpose: "transpose", bac
 SHOWN = 1024  # elements in a constant that is written out, and not passed as an argument
 ATOM, LONGEST = 9, 48  # an expression longer than this gets a line of its own
 PIECE = 1000  # statements that are compiled at once
-VIEWS = (*REARRANGEMENTS, backend.check_range)  # which returns the index that it checked
+BORROWING = (*VIEWS, backend.check_range)  # which returns the index that it checked
 
 
 class Printer:
@@ -161,7 +162,7 @@ class Printer:
         lines, owned = [], set(self.program.updates.values())
 
         def kept(value: Value) -> str:
-            fresh = value.function not in (None, *VIEWS) and value not in owned
+            fresh = value.function not in (None, *BORROWING) and value not in owned
             owned.add(value)
             if fresh and self.text[value][0].isidentifier():
                 return self.text[value][0]
@@ -286,12 +287,12 @@ def _overwrites(program: Program) -> dict[Value, Value]:
         for i, step in enumerate(program.steps)
         if step in targets
         and max(safe, last_use.get(targets[step], 0)) <= i
-        and step.function not in VIEWS
+        and step.function not in BORROWING
     }
 
 
 def _root(value: Value) -> Value:
-    while value.function in VIEWS:
+    while value.function in BORROWING:
         value = value.args[0]
     return value
 

@@ -66,7 +66,14 @@ def reduce(x: Array, name: str, axes: Shape, keepdims: bool) -> Array:
     """The "max", "min", "prod", "any" or "all" over `axes`."""
     if type(x) is np.ndarray and x.size > 256 and x.shape[-1] <= 32:
         x = x.swapaxes(0, -1).copy().swapaxes(0, -1)  # NumPy pays a call for each short row
+    elif name == "max" and axes == (x.ndim - 1,) and _many_rows(x):  # and here a cheaper call
+        tops = np.maximum.reduceat(x.reshape(-1), np.arange(0, x.size, x.shape[-1]))
+        return tops.reshape(x.shape[:-1] + (1,) * keepdims)
     return getattr(x, name)(axis=axes, keepdims=keepdims)
+
+
+def _many_rows(x: Array) -> bool:
+    return type(x) is np.ndarray and x.flags.c_contiguous and x.size > 64 * x.shape[-1] > 0
 
 
 @primitive

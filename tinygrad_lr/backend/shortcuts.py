@@ -4,7 +4,9 @@ An op calls these and stays one formula. Any other kind of array gets the textbo
 in the NumPy subset.
 """
 
+import functools
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -13,10 +15,32 @@ from .dispatch import Array, Shape
 from .primitives import keep
 from .summation import total
 
+PIECE = 1 << 15  # elements, of which several arrays fit in the second-level cache
+
 
 def plain(a: Array, b: Array = None) -> bool:
     """Whether these are NumPy's own arrays: on the CPU, with nothing that follows their use."""
     return type(a) is np.ndarray and (b is None or type(b) is np.ndarray)
+
+
+def in_pieces(formula: Callable[..., Array]) -> Callable[..., Array]:
+    """Run a long elementwise formula on a piece at a time, so that its steps stay in the cache.
+
+    Its arguments and its result have one shape and dtype.
+    """
+
+    @functools.wraps(formula)
+    def run(*arrays: Array) -> Array:
+        x = arrays[0]
+        if not all(plain(a) and a.size > 2 * PIECE and a.flags.c_contiguous for a in arrays):
+            return formula(*arrays)
+        out = np.empty_like(x)
+        for start in range(0, x.size, PIECE):
+            target, *pieces = (a.reshape(-1)[start : start + PIECE] for a in (out, *arrays))
+            target[...] = formula(*pieces)
+        return out
+
+    return run
 
 
 def matmul(a: Array, b: Array) -> Array:

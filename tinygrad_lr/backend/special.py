@@ -27,7 +27,7 @@ def erf(x: Array) -> Array:
     if x.dtype == np.float16:
         return cast(erf(cast(x, np.dtype(np.float32))), x.dtype)
     limit, (p, *coefficients) = SINGLE if x.dtype == np.float32 else DOUBLE
-    x = np.minimum(np.maximum(x, -limit), limit)
+    x = np.clip(x, -limit, limit)
     t = x * x
     t = t / (t + 16)
     for coefficient in coefficients:

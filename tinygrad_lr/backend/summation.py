@@ -23,7 +23,8 @@ def total(x: Array, axes: Shape, keepdims: bool) -> Array:
         return x.sum(axis=axes, keepdims=keepdims)
     if x.dtype.char == "e":
         return total(x.astype(np.float32), axes, keepdims).astype(x.dtype)
-    if x.size <= 4 * BLOCK or x.dtype.char not in "fd":
+    few_rows = axes == (0,) and len(x) <= BLOCK and x.size <= 32 * BLOCK  # as for a small bias
+    if few_rows or x.size <= 4 * BLOCK or x.dtype.char not in "fd":
         return np.add.reduce(x, axes, keepdims=keepdims)  # type: ignore[call-overload]
     # Visit the axes in the order they have in memory, so that a transposed array is no harder.
     order = sorted(range(x.ndim), key=lambda axis: -x.strides[axis])

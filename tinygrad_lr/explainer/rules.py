@@ -18,6 +18,8 @@ HELPERS = {
     "keep": "({0}) * ({1})",
     "total": "sum({0}, {1})",
     "add.reduce": "sum({0}, {1})",
+    "total_of_products": "sum(({0}) * ({1}), {2})",
+    "minus_one_hot": "({0}) - one_hot({1})",
     "as_rows": "{0}",
     "_restored": "{0}",
     "cast": "{0}",

@@ -7,6 +7,7 @@ import numpy as np
 
 from ..backend import Array, Shape, cast, keep, total
 from ..backend.primitives import along, reduce
+from ..backend.shortcuts import total_of_products
 from ..core.op import Op, apply, op
 from ..core.tensor import Tensor, wrap
 from .declare import answers, method
@@ -270,7 +271,7 @@ def _softmax(input: Array, axes: Shape) -> Array:
 
 @_softmax.derivative("input")
 def softmax_grad(grad: Array, axes: Shape, out: Array) -> Array:
-    return out * (grad - total(grad * out, axes, True))
+    return (grad - total_of_products(grad, out, axes)) * out
 
 
 @method

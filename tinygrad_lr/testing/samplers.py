@@ -182,7 +182,7 @@ def _nll_loss(d: Draw) -> Args:
 
 def _cross_entropy(d: Draw) -> Args:
     x = d.floats((d.integer(1, 4), d.integer(1, 4)))
-    return x, d.floats(x.shape).argmax(1)
+    return x, d.floats(x.shape).argmax(1), d.pick(None, d.floats(x.shape[:1]).relu())
 
 
 def _convolution(d: Draw) -> Args:
@@ -265,6 +265,7 @@ SAMPLERS: dict[str, Callable[[Draw], Args]] = {
     "dropout": _dropout,
     "elements": _elements,
     "expand": _expand,
+    "gelu": lambda d: (d.floats(d.shape()), d.pick(False, True)),
     "gru": _gru,
     "gru_cell": _gru_cell,
     "index": _index,

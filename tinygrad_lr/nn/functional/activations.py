@@ -5,9 +5,13 @@ import math
 import numpy as np
 
 from ...backend import Array, erf
+from ...backend.shortcuts import in_pieces
 from ...core.op import apply, op
 from ...core.tensor import Tensor
 from ...ops import piecewise
+from ...ops.several import several
+
+SLOPE, CUBIC = math.sqrt(2 / math.pi), 0.044715  # P is near (1 + tanh(SLOPE * (x + CUBIC x³))) / 2
 
 
 def relu(input: Tensor, inplace: bool = False) -> Tensor:
@@ -30,24 +34,44 @@ def silu(input: Tensor, inplace: bool = False) -> Tensor:
     return input * input.sigmoid()
 
 
-@op
-def _normal_cdf(input: Array) -> Array:
-    return erf(input * math.sqrt(0.5)) * 0.5 + 0.5
+@in_pieces
+def _normal_cdf(x: Array) -> Array:
+    return erf(x * math.sqrt(0.5)) * 0.5 + 0.5
 
 
-@_normal_cdf.derivative("input")
-def _(grad: Array, input: Array) -> Array:
-    return np.exp(input * input * -0.5 - math.log(2 * math.pi) / 2) * grad
+@in_pieces
+def _normal_density(x: Array) -> Array:
+    return np.exp(x * x * -0.5 - math.log(2 * math.pi) / 2)
+
+
+@in_pieces
+def _cubic_cdf(x: Array) -> Array:
+    return np.tanh(x * (x * x * (CUBIC * SLOPE) + SLOPE)) * 0.5 + 0.5
+
+
+@in_pieces
+def _cubic_density(x: Array, cdf: Array) -> Array:
+    return cdf * (1 - cdf) * (x * x * (6 * CUBIC * SLOPE) + 2 * SLOPE)
+
+
+@several(keeps=("cdf",))
+def _gelu(input: Array, cubic: bool) -> tuple[Array, Array]:
+    cdf = _cubic_cdf(input) if cubic else _normal_cdf(input)
+    return input * cdf, cdf
+
+
+@_gelu.derivative("input")
+def gelu_grad(grad: Array, input: Array, cubic: bool, cdf: Array) -> Array:
+    if cubic:
+        return (_cubic_density(input, cdf) * input + cdf) * grad
+    return (_normal_density(input) * input + cdf) * grad
 
 
 def gelu(input: Tensor, *, approximate: str = "none") -> Tensor:
     """input * P(a standard normal value < input). "tanh" uses a cubic S-curve for P."""
-    if approximate == "none":
-        return input * _normal_cdf(input)
-    if approximate != "tanh":
+    if approximate not in ("none", "tanh"):
         raise ValueError(f"approximate must be 'none' or 'tanh', not {approximate!r}")
-    slope = math.sqrt(8 / math.pi)  # (1 + tanh(u)) / 2 is sigmoid(2 * u)
-    return input * (input * (input.square() * (0.044715 * slope) + slope)).sigmoid()
+    return _gelu(input, approximate == "tanh")
 
 
 @op

@@ -4,11 +4,13 @@ import math
 
 import numpy as np
 
-from ...backend import Array, Shape, arange, cast, check_range, keep, same_device, take, total
-from ...backend.shortcuts import at_least_zero, matches, surely_within
+from ...backend import Array, Shape, cast, check_range, keep, same_device, take, total
+from ...backend.primitives import reduce
+from ...backend.shortcuts import at_labels, at_least_zero, matches, minus_one_hot, surely_within
 from ...core.op import apply, op
 from ...core.tensor import Tensor, wrap
 from ...ops.reductions import _log_softmax
+from ...ops.several import several
 from ...ops.smooth import sigmoid
 from .activations import logsigmoid
 from .basic import integers, probability
@@ -108,46 +110,29 @@ def _(grad: Array, chosen: Array, count: Array, axes: Shape) -> Array:
     return keep(share if len(axes) == chosen.ndim else share[..., None], chosen)
 
 
-@op
-def _cross_entropy(input: Array, labels: Array) -> Array:
-    powers = np.exp(input)  # only for the moderate scores that _is_usual lets through
-    right = take(powers.reshape(-1), _places(input, labels), 0)
-    return np.add.reduce(np.log(total(powers, (1,), False) / right)) / input.shape[0]
+@several(keeps=("probabilities",))
+def _cross_entropy(input: Array, labels: Array, weights: Array) -> tuple[Array, Array]:
+    """The mean loss of the rows or, if each has a weight, their weighted sum."""
+    shifted = input - reduce(input, "max", (1,), True)  # so that exp cannot overflow
+    powers = np.exp(shifted)
+    sums = total(powers, (1,), False)
+    losses = np.log(sums) - at_labels(shifted, labels)
+    losses = losses / input.shape[0] if weights is None else keep(losses * weights, weights != 0)
+    return total(losses, (0,), False), powers / sums[:, None]
 
 
 @_cross_entropy.derivative("input")
-def _(grad: Array, input: Array, labels: Array) -> Array:
-    """(softmax(input) - one_hot(labels)) * grad / len(input)"""
-    powers, share = np.exp(input), grad / input.shape[0]
-    scale = share / total(powers, (1,), True)
-    if not type(powers) is type(scale) is type(labels) is np.ndarray:
-        return powers * scale - keep(share, matches(labels, input.shape[1]))
-    powers *= scale  # the same in place, with no one-hot array
-    powers.flat[_places(input, labels)] -= share
-    return powers
-
-
-def _places(input: Array, labels: Array) -> Array:
-    """Where each row's right class is among all the scores."""
-    return arange(input.shape[0], labels) * input.shape[1] + labels
-
-
-def _is_usual(scores: Array, labels: Array, ignore_index: int) -> bool:
-    """Whether this is a batch on the CPU in which every label counts and exp cannot overflow."""
-    return (
-        scores.ndim == 2
-        and scores.shape[:1] == labels.shape
-        and (scores.dtype.char in "fd" and labels.dtype == np.int64)
-        and not 0 <= ignore_index < scores.shape[1]
-        and surely_within(labels, 0, scores.shape[1] - 1)
-        and surely_within(scores, -35, 35)
-    )
+def cross_entropy_grad(grad: Array, probabilities: Array, labels: Array, weights: Array) -> Array:
+    if weights is None:
+        return minus_one_hot(probabilities, labels) * (grad / labels.shape[0])
+    return minus_one_hot(probabilities, labels) * keep(grad * weights, weights != 0)[:, None]
 
 
 def _classes_last(input: Tensor, weight: Tensor | None) -> Tensor:
     """(classes,), (batch, classes) or (batch, classes, ...) with the classes as the last axis."""
     if input.ndim == 0:
         raise ValueError("expected a score for each class, (batch, classes), but got one number")
+    input = input if input.is_floating_point() else input.float()
     scores = input if input.ndim <= 2 else input.movedim(1, -1)
     if weight is not None and weight.shape != scores.shape[-1:]:
         raise ValueError(f"{scores.shape[-1]} classes need a weight each, not {weight.shape}")
@@ -171,6 +156,23 @@ def _misfit(scores: Shape, labels: Shape) -> ValueError:
     )
 
 
+def _labels(
+    scores: Tensor, target: Tensor, weight: Tensor | None, ignore_index: int
+) -> tuple[Array, Array, Array]:
+    """Each row's label, whether it counts, and for how much. The scores have the classes last."""
+    if target.shape != scores.shape[:-1]:
+        raise _misfit(scores.shape, target.shape)
+    same_device("the loss", scores, target, weight)
+    labels = integers("the class labels", target)
+    if weight is not None and weight.requires_grad:
+        raise ValueError("class weights cannot be trained: pass weight.detach()")
+    counted = labels != ignore_index
+    what = "classes count from 0, and the model needs an output for each: label"
+    labels = check_range(labels * counted, 0, scores.shape[-1], what)
+    shares = counted if weight is None else take(weight._array, labels, 0) * counted
+    return labels, counted, cast(shares, scores.dtype)
+
+
 def _against_labels(
     logs: Tensor,
     target: Tensor,
@@ -180,21 +182,9 @@ def _against_labels(
     smoothing: float = 0,
 ) -> Tensor:
     """The loss from log-probabilities that have the classes as their last axis."""
-    if target.shape != logs.shape[:-1]:
-        raise _misfit(logs.shape, target.shape)
-    same_device("the loss", logs, target, weight)
-    labels, classes = integers("the class labels", target), logs.shape[-1]
-    if weight is not None and weight.requires_grad:
-        raise ValueError("class weights cannot be trained: pass weight.detach()")
-    counted = labels != ignore_index
-    what = "classes count from 0, and the model needs an output for each: label"
-    safe = check_range(labels * counted, 0, classes, what)
-    chosen = matches(labels, classes)
-    chosen = chosen & counted[..., None] if 0 <= ignore_index < classes else chosen
-    count: Tensor | int = 1
-    if known(reduction) == "mean":  # over the rows that count, each by the weight of its class
-        shares = counted if weight is None else take(weight._array, safe, 0) * counted
-        count = wrap(total(cast(shares, logs.dtype), tuple(range(labels.ndim)), False))
+    (labels, counted, shares), classes = _labels(logs, target, weight, ignore_index), logs.shape[-1]
+    chosen = matches(np.where(counted, labels, -1), classes)
+    count = wrap(shares).sum() if known(reduction) == "mean" else 1
     logs = logs if weight is None else logs * weight.to(logs.dtype)
     axes = tuple(range(labels.ndim if reduction == "none" else 0, labels.ndim + 1))
     loss = apply(_nll_loss, (logs, wrap(chosen), count, axes))
@@ -202,6 +192,16 @@ def _against_labels(
         return loss
     spread = apply(_nll_loss, (logs, wrap(counted)[..., None].expand_as(logs), count, axes))
     return (1 - smoothing) * loss + smoothing / classes * spread
+
+
+def _all_count(scores: Array, labels: Array, ignore_index: int) -> bool:
+    """Whether each row of a batch is known to have a label that is a class, and is not ignored."""
+    return (
+        scores.ndim == 2
+        and (scores.shape[:1] == labels.shape and labels.dtype == np.int64)
+        and not 0 <= ignore_index < scores.shape[1]
+        and surely_within(labels, 0, scores.shape[1] - 1)
+    )
 
 
 @sums_in_float32
@@ -234,11 +234,18 @@ def cross_entropy(
     """
     check_tensors("cross_entropy", input, target)
     no_options = weight is None and reduction == "mean" and label_smoothing == 0
-    if no_options and _is_usual(input._array, target._array, ignore_index):
-        return apply(_cross_entropy, (input, target))
+    if no_options and _all_count(input._array, target._array, ignore_index):
+        return _cross_entropy(input, target, None)
     smoothing = probability("label_smoothing", label_smoothing)
-    logs = apply(_log_softmax, (_classes_last(input, weight), (input.ndim - 1,)))
-    if target.shape != input.shape or target.dtype.kind != "f":
+    scores = _classes_last(input, weight)
+    has_labels = target.shape != input.shape or target.dtype.kind != "f"
+    if has_labels and not smoothing and known(reduction) != "none" and scores.numel():
+        labels, _, shares = _labels(scores, target, weight, ignore_index)
+        rows = scores if scores.ndim == 2 else scores.reshape(-1, scores.shape[-1])
+        loss = _cross_entropy(rows, wrap(labels.reshape(-1)), wrap(shares.reshape(-1)))
+        return loss if reduction == "sum" else loss / wrap(shares).sum()
+    logs = apply(_log_softmax, (scores, (input.ndim - 1,)))
+    if has_labels:
         return _against_labels(logs, target, weight, ignore_index, reduction, smoothing)
     if ignore_index >= 0:
         raise ValueError("ignore_index needs class labels, and the target holds probabilities")

@@ -19,10 +19,10 @@ def _lowest(x: Array) -> float:
     return -math.inf if x.dtype.kind == "f" else int(np.iinfo(x.dtype).min)
 
 
-def _first_winners(input: Array, size: Shape, window: Window, out: Array) -> Array:
+def _first_winners(input: Array, size: Shape, window: Window) -> Array:
     """Which element of each window is the first to hold its maximum, laid out as by `unfold`."""
-    parts, count = unfold(input, size, window), math.prod(size)
-    winners = (parts == batch_last(out)[:, None, None]) | np.isnan(parts)
+    parts, count = unfold(input, size, window, fill=_lowest(input)), math.prod(size)
+    winners = (parts == np.max(parts, axis=(1, 2), keepdims=True)) | np.isnan(parts)
     # Number the elements downwards, with 0 for padding, and find the highest among the winners.
     numbers = cast(count - arange(count, input), np.min_scalar_type(count))
     numbers = numbers.reshape((*size, 1, 1, 1))
@@ -39,8 +39,8 @@ def _max_pool(input: Array, size: Shape, window: Window) -> Array:
 
 
 @_max_pool.derivative("input")
-def max_pool_grad(grad: Array, input: Array, size: Shape, window: Window, out: Array) -> Array:
-    winners = _first_winners(input, size, window, out)
+def max_pool_grad(grad: Array, input: Array, size: Shape, window: Window) -> Array:
+    winners = _first_winners(input, size, window)
     return fold(keep(packed(batch_last(grad))[:, None, None], winners), input.shape, window)
 
 

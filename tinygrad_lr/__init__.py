@@ -68,11 +68,11 @@ def is_tensor(obj: object) -> typing.TypeGuard[Tensor]:
 
 
 # Rooms that are loaded on first use, and the names that come from them.
-_ROOMS = ("datasets", "distributed", "vision")
+_ROOMS = ("datasets", "distributed", "distributions", "vision")
 _NAMES = {"explain": "explainer", "jit": "compiler", "load": "utils.saving", "save": "utils.saving"}
 
 if typing.TYPE_CHECKING:
-    from . import datasets, distributed, vision
+    from . import datasets, distributed, distributions, vision
     from .compiler import jit
     from .explainer import explain
     from .utils.saving import load, save

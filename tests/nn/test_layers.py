@@ -1,4 +1,4 @@
-"""Every layer against PyTorch: values, gradients, and state dicts in both directions."""
+"""Layers against PyTorch, where its own samples (test_module_samples.py) leave gaps."""
 
 import math
 
@@ -12,53 +12,41 @@ from tinygrad_lr.nn import functional as F
 
 IMAGES = (3, 4, 7, 9)
 LAYERS = [
-    ("Linear(5, 3)", (4, 5)),
-    ("Linear(5, 3)", (5,)),
-    ("Linear(5, 3, bias=False)", (2, 4, 5)),
-    ("Conv1d(4, 6, 3)", (2, 4, 9)),
     ("Conv1d(4, 6, 4, padding='same', dilation=3, groups=2)", (4, 9)),
-    ("Conv2d(4, 5, 3, padding=1)", IMAGES),
     ("Conv2d(4, 5, 1, bias=False)", IMAGES),
     ("Conv2d(4, 6, (2, 3), (2, 1), (0, 2), (1, 2), 2)", IMAGES),
     ("Conv2d(4, 4, 3, stride=3, groups=4, padding='valid')", IMAGES[1:]),
-    ("Conv2d(4, 5, (2, 3), padding='same')", IMAGES),
     ("Conv2d(4, 5, 3)", (0, 4, 7, 9)),
     ("MaxPool2d(2)", (8, 4, 12, 10)),
-    ("MaxPool2d(3, 2, 1)", IMAGES),
     ("MaxPool2d((2, 3), 1, dilation=2)", IMAGES[1:]),
     ("MaxPool2d(2, ceil_mode=True)", IMAGES),
     ("MaxPool2d(2, 2, 1, ceil_mode=True)", IMAGES),
     ("MaxPool2d(17)", (2, 1, 17, 17)),
-    ("AvgPool2d(2)", IMAGES),
-    ("AvgPool2d(3, 2, 1)", IMAGES[1:]),
+    ("MaxPool1d(3, 2, 1, 2, ceil_mode=True)", (4, 10)),
+    ("AvgPool1d(3, 2, 1, True, False)", (2, 4, 10)),
     ("AvgPool2d(3, 2, 1, count_include_pad=False)", IMAGES),
     ("AvgPool2d((4, 3), 3, 1, ceil_mode=True)", IMAGES),
     ("AvgPool2d((4, 3), 3, 1, True, False)", IMAGES),
-    ("AdaptiveAvgPool2d(1)", IMAGES),
-    ("AdaptiveAvgPool2d((4, 3))", IMAGES),
     ("AdaptiveAvgPool2d((None, 11))", IMAGES[1:]),
-    ("BatchNorm1d(5)", (4, 5)),
     ("BatchNorm1d(5, momentum=None, affine=False)", (1, 5, 3)),
     ("BatchNorm2d(4, 1e-3, 0.3)", IMAGES),
-    ("BatchNorm2d(4, track_running_stats=False)", IMAGES),
-    ("LayerNorm(5)", (2, 3, 5)),
-    ("LayerNorm((3, 5), 0.1, bias=False)", (2, 3, 5)),
-    ("LayerNorm([5], elementwise_affine=False)", (5,)),
+    ("InstanceNorm2d(4, affine=True)", IMAGES[1:]),
     ("Dropout(0.0)", (4, 5)),
     ("Flatten()", IMAGES),
     ("Flatten(0, 2)", IMAGES),
+    ("Unflatten(1, (2, -1))", IMAGES),
     ("Identity(7, unused=True)", (4, 5)),
-    ("RNNCell(5, 3)", (4, 5)),
-    ("GRUCell(5, 3)", (5,)),
-    ("LSTMCell(5, 3)", (4, 5)),
-    *[
-        (activation, (30, 40))
-        for activation in (
-            *("ReLU()", "LeakyReLU()", "LeakyReLU(0.3)", "ELU()", "ELU(0.4)", "SiLU()", "GELU()"),
-            *("GELU('tanh')", "Softplus()", "Softplus(2, 1)", "Sigmoid()", "Tanh()"),
-            *("Softmax(0)", "LogSoftmax(dim=1)"),
-        )
-    ],
+    ("PixelShuffle(2)", IMAGES),
+    ("Upsample(scale_factor=2)", IMAGES),
+    ("Upsample((5, 20))", IMAGES),
+    ("Upsample(None, (1.7, 0.6), 'nearest-exact')", IMAGES),
+    ("Upsample(11, mode='linear')", (2, 3, 4)),
+    ("Upsample(scale_factor=1.7, mode='bilinear')", IMAGES),
+    ("Upsample((1, 20), None, 'bilinear', True)", IMAGES),
+    ("Upsample((12, 4), mode='bicubic')", IMAGES),
+    ("Upsample(None, 2, 'bicubic', True)", IMAGES),
+    ("Upsample(None, 2, 'trilinear')", (1, 2, 1, 3, 4)),
+    *[(source, (30, 40)) for source in ("GELU()", "GELU('tanh')", "Softplus(2, 1)")],
 ]
 
 
@@ -107,8 +95,6 @@ def test_layer_matches_pytorch(torch, source, shape):
     )
     x = x.astype(np.float32)
     actual, expected = fresh(tl.tensor(x)), theirs(torch.tensor(x))
-    if isinstance(actual, tuple):
-        actual, expected = actual[0], expected[0]
     assert actual.dtype == tl.float32
     close(actual, expected, 1e-4, 1e-5)
 
@@ -118,7 +104,9 @@ def test_activations_at_zero_and_far_out(torch, source):
     agree(torch, *twins(torch, source), np.array([0.0, 800, -800]))
 
 
-@pytest.mark.parametrize("source", ["MaxPool2d(2)", "MaxPool2d(3, 1, 1)"])
+@pytest.mark.parametrize(
+    "source", ["MaxPool2d(2)", "MaxPool2d(3, 1, 1)", "AdaptiveMaxPool2d((3, 2))"]
+)
 def test_max_pool_ties_go_to_the_first_and_padding_never_wins(torch, source):
     x = -np.random.default_rng(0).integers(1, 3, (4, 3, 8, 8)).astype(float)
     x[0, 0, 3, 3] = math.nan
@@ -130,11 +118,6 @@ def test_embedding(torch, padding):
     labels = np.array([[1, 2, 2], [5, 0, 1]])
     agree(torch, *twins(torch, f"Embedding(6, 3, {padding})"), labels)
     assert (nn.Embedding(6, 3, padding).weight == 0).sum() == (0 if padding is None else 3)
-
-
-@pytest.mark.parametrize("source", ["RNNCell(5, 3, False, 'relu')", "GRUCell(5, 3)"])
-def test_cells_with_a_state(torch, source):
-    agree(torch, *twins(torch, source), *normal((4, 5), (4, 3)))
 
 
 def test_lstm_cell_with_a_state(torch):
@@ -166,6 +149,35 @@ def test_functional_forms(torch):
     agree(torch, ours, theirs, *normal(IMAGES, (2, 4, 3, 3)))
     close(F.one_hot(tl.tensor([[2, 0]])), [[[0, 0, 1], [1, 0, 0]]])
     assert F.one_hot(tl.tensor(1), 4).dtype == tl.int64
+
+
+@pytest.mark.parametrize("shapes", [[(4, 5), (4, 5)], [(3, 1, 5), (4, 5)], [(4, 1), (5,)]])
+def test_cosine_similarity(torch, shapes):
+    agree(torch, *twins(torch, "CosineSimilarity(-1)"), *normal(*shapes))
+    close(F.cosine_similarity(tl.zeros(1, 3), tl.ones(1, 3)), [0])
+
+
+@pytest.mark.parametrize("shape", [(3, 7), (7, 3), (4, 2, 3)])
+def test_orthogonal_init(shape):
+    matrix = host(nn.init.orthogonal_(tl.zeros(shape), 2)).reshape(shape[0], -1)
+    close(np.linalg.svd(matrix, compute_uv=False), [2] * min(matrix.shape))
+
+
+def test_truncation_far_in_a_tail_ends():
+    values = nn.init.trunc_normal_(tl.zeros(2000), 0, 0.02, 1, 2)
+    assert values.min() >= 1
+    close(values.mean() - 1, 0.02**2, 0.1)  # there, the normal is nearly an exponential
+
+
+def test_lists_and_dicts_of_parameters(torch):
+    def keys(library):
+        model, one = library.nn.Module(), library.ones(2)
+        model.row = library.nn.ParameterList([library.nn.Parameter(one), one]).append(one)
+        model.table = library.nn.ParameterDict({"a": one})
+        assert all(x.requires_grad for x in [*model.row[1:], model.table["a"]])
+        return [name for name, _ in model.named_parameters()]
+
+    assert keys(tl) == keys(torch)
 
 
 def test_second_derivatives_and_vmap_through_a_cnn(torch):
@@ -240,6 +252,11 @@ def test_an_empty_batch_through_linear():
     [
         *("Linear(90, 70)", "Conv2d(20, 700, 3, groups=2)", "Embedding(90, 70)"),
         *("LSTMCell(20, 100)", "BatchNorm2d(4)", "LayerNorm(4)"),
+        *(
+            "MultiheadAttention(400, 4, add_bias_kv=True, kdim=9)",
+            "Transformer(200, 2, 1, 1, 300, batch_first=True)",
+        ),
+        "TransformerDecoderLayer(200, 2, 300)",
     ],
 )
 def test_default_initialisation(torch, source):
@@ -250,12 +267,15 @@ def test_default_initialisation(torch, source):
             close(statistic(host(actual)), statistic(host(expected)), 0.15)
 
 
+@pytest.mark.filterwarnings("ignore:mean is more than 2 std")
 @pytest.mark.parametrize(
     "call",
     [
         *("uniform_(w, -1, 3)", "normal_(w, 2, 3)", "constant_(w, 4)", "zeros_(w)", "ones_(w)"),
         *("xavier_uniform_(w, calculate_gain('tanh'))", "xavier_normal_(w)"),
         *("kaiming_uniform_(w, a=2)", "kaiming_normal_(w, mode='fan_out', nonlinearity='relu')"),
+        *("trunc_normal_(w, std=0.02)", "trunc_normal_(w, 1, 2)", "trunc_normal_(w, 0, 1, 3, 9)"),
+        "orthogonal_(w, 2)",
     ],
 )
 def test_init(torch, call):
@@ -286,6 +306,14 @@ def test_init(torch, call):
         ("nn.LayerNorm(3)(ones(4, 1))", "ends in"),
         ("nn.Embedding(3, 2)(tensor([-1]))", "out of range"),
         ("nn.Embedding(3, 2)(ones(2))", "long"),
+        ("nn.MultiheadAttention(6, 4)", "multiple of num_heads"),
+        ("nn.MultiheadAttention(4, 2)(ones(3, 2, 4), *[ones(3, 5, 4)] * 2)", "batch_first"),
+        ("nn.MultiheadAttention(4, 2)(*[ones(3, 2, 4)] * 3, ones(3, 3))", "swapped"),
+        ("nn.MultiheadAttention(4, 2)(*[ones(3, 2, 4)] * 3, ones(2, 3).long())", "bool"),
+        ("nn.GroupNorm(2, 4)(ones(2, 6))", "features"),
+        ("nn.Upsample(4, mode='bilinear')(ones(3, 8, 8))", "'linear'"),
+        ("nn.Upsample()(ones(1, 3, 8, 8))", "size or scale_factor"),
+        ("nn.MaxPool1d(2)(ones(1, 1, 4, 4))", "length"),
         ("nn.Dropout(1.5)", "between 0 and 1"),
         ("nn.GRUCell(2, 3)(ones(4, 2), ones(1, 3))", "needs a state"),
         ("nn.Softmax()(ones(2, 3, 4))", "dim=-1"),

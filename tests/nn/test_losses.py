@@ -1,4 +1,4 @@
-"""Every loss against PyTorch, and the inputs where losses go wrong."""
+"""Losses against PyTorch beyond its own samples, and the inputs where losses go wrong."""
 
 import math
 
@@ -17,30 +17,21 @@ SCORES, NUMBERS, CHANCES = (
     random.random((6, 4)),
 )
 LABELS, WEIGHTS = np.array([0, 3, 1, 1, 2, 3]), [0.5, 2.0, 0.0, 1.5]
-MAPS, MAP_LABELS = random.normal(size=(2, 4, 3, 5)), random.integers(0, 4, (2, 3, 5))
 CASES = [
-    ("MSELoss(", SCORES, NUMBERS),
-    ("MSELoss(", np.array(1.0), np.array(3.0)),
-    ("L1Loss(", SCORES, NUMBERS),
-    *[(f"SmoothL1Loss(beta={beta},", SCORES, NUMBERS) for beta in (1.0, 0.4, 0.0)],
+    ("HuberLoss(delta=0.4,", SCORES, NUMBERS),
+    ("KLDivLoss(", SCORES, CHANCES.round()),
+    *[(f"SmoothL1Loss(beta={beta},", SCORES, NUMBERS) for beta in (0.4, 0.0)],
     ("BCELoss(", CHANCES, CHANCES[::-1].copy()),
-    ("BCELoss(w,", CHANCES, CHANCES.round()),
     ("BCEWithLogitsLoss(", SCORES * 300, CHANCES.round()),
     ("BCEWithLogitsLoss(w, pos_weight=w + 1,", SCORES, CHANCES),
-    ("NLLLoss(", SCORES, LABELS),
-    ("NLLLoss(w, ignore_index=1,", MAPS, MAP_LABELS),
     ("CrossEntropyLoss(", SCORES * 300, LABELS),
-    ("CrossEntropyLoss(", SCORES[0], np.array(2)),
     ("CrossEntropyLoss(", SCORES, np.where(LABELS == 1, -100, LABELS)),
     ("CrossEntropyLoss(ignore_index=-1,", SCORES, LABELS - 1),
     ("CrossEntropyLoss(w,", SCORES, LABELS.astype(np.uint8)),
-    ("CrossEntropyLoss(label_smoothing=0.2,", SCORES, LABELS),
-    ("CrossEntropyLoss(w, ignore_index=3, label_smoothing=0.2,", MAPS, MAP_LABELS),
-    ("CrossEntropyLoss(", SCORES, CHANCES),
-    ("CrossEntropyLoss(w, label_smoothing=0.1,", MAPS, np.abs(MAPS)),
 ]
 
 
+@pytest.mark.filterwarnings("ignore:reduction. 'mean'")
 @pytest.mark.parametrize("reduction", ["mean", "sum", "none"])
 @pytest.mark.parametrize(("source", "input", "target"), CASES, ids=[case[0] for case in CASES])
 def test_loss_matches_pytorch(torch, source, input, target, reduction):

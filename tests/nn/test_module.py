@@ -194,8 +194,8 @@ def test_repr_is_a_tree():
         "Sequential(",
         "  (0): Linear(in_features=2, out_features=3, bias=False)",
         "  (1): Sequential(",
-        "    (0): Dropout(p=0.1)",
-        "    (1): ReLU()",
+        "    (0): Dropout(p=0.1, inplace=False)",
+        "    (1): ReLU(inplace=False)",
         "  )",
         ")",
     ]

@@ -21,7 +21,7 @@ FLOORS = [
     "core",
     "views",
     "ops",
-    "autograd cuda datasets func linalg nn optim pytorch utils",
+    "autograd cuda datasets distributions func linalg nn optim pytorch utils",
     "compiler distributed explainer testing",
     "__init__",  # `import tinygrad_lr as tl`, which gathers all of the above
     "tables vision",
@@ -30,9 +30,8 @@ FLOORS = [
 FLOOR = {room: floor for floor, rooms in enumerate(FLOORS) for room in rooms.split()}
 
 PUBLIC = """
-    autograd cuda datasets distributed func linalg nn nn.functional nn.init nn.utils nn.utils.rnn
-    optim
-    optim.lr_scheduler tables testing utils.checkpoint utils.data vision.datasets
+    autograd cuda datasets distributed distributions func linalg nn nn.functional nn.init nn.utils
+    nn.utils.rnn optim optim.lr_scheduler tables testing utils.checkpoint utils.data vision.datasets
     vision.transforms vision.transforms.functional vision.utils
 """
 

@@ -1,40 +1,47 @@
-"""The activation functions as layers. `inplace` is accepted, and the input is left alone."""
+"""The activation functions as layers. With `inplace`, the input itself takes the result."""
 
-from ..core.op import apply
 from ..core.tensor import Tensor
-from ..ops.piecewise import relu
 from . import functional as F
 from .module import Module
 
 
-class ReLU(Module):
+class _MayOverwrite(Module):
+    def __init__(self, inplace: bool = False) -> None:
+        self.inplace = inplace
+
+
+class ReLU(_MayOverwrite):
     """max(input, 0)"""
 
-    def __init__(self, inplace: bool = False) -> None:
-        pass
-
     def forward(self, input: Tensor) -> Tensor:
-        return apply(relu, (input,))
+        return F.relu(input, self.inplace)
 
 
 class LeakyReLU(Module):
     """input above 0, and negative_slope * input below."""
 
     def __init__(self, negative_slope: float = 0.01, inplace: bool = False) -> None:
-        self.negative_slope = negative_slope
+        self.negative_slope, self.inplace = negative_slope, inplace
 
     def forward(self, input: Tensor) -> Tensor:
-        return F.leaky_relu(input, self.negative_slope)
+        return F.leaky_relu(input, self.negative_slope, self.inplace)
 
 
 class ELU(Module):
     """input above 0, and alpha * (exp(input) - 1) below."""
 
     def __init__(self, alpha: float = 1.0, inplace: bool = False) -> None:
-        self.alpha = alpha
+        self.alpha, self.inplace = alpha, inplace
 
     def forward(self, input: Tensor) -> Tensor:
-        return F.elu(input, self.alpha)
+        return F.elu(input, self.alpha, self.inplace)
+
+
+class SELU(_MayOverwrite):
+    """An ELU that is scaled to keep a mean of 0 and a variance of 1."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.selu(input, self.inplace)
 
 
 class GELU(Module):
@@ -47,14 +54,11 @@ class GELU(Module):
         return F.gelu(input, approximate=self.approximate)
 
 
-class SiLU(Module):
+class SiLU(_MayOverwrite):
     """input * sigmoid(input)"""
 
-    def __init__(self, inplace: bool = False) -> None:
-        pass
-
     def forward(self, input: Tensor) -> Tensor:
-        return F.silu(input)
+        return F.silu(input, self.inplace)
 
 
 class Softplus(Module):

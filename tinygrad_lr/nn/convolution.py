@@ -1,4 +1,4 @@
-"""Convolution and pooling as layers."""
+"""Convolutions as layers."""
 
 from typing import Any, Unpack
 
@@ -7,7 +7,6 @@ from ..ops.creation import Options
 from . import functional as F
 from .functional.convolution import Sizes, convolve, per_axis
 from .layers import Weighted
-from .module import Module
 
 
 class _Conv(Weighted):
@@ -81,52 +80,3 @@ class ConvTranspose2d(_Conv):
     def forward(self, input: Tensor) -> Tensor:
         settings = (self.stride, self.padding, self.output_padding, self.groups, self.dilation)
         return F.conv_transpose2d(input, self.weight, self.bias, *settings)
-
-
-class MaxPool2d(Module):
-    """The largest value in each window."""
-
-    def __init__(
-        self,
-        kernel_size: Sizes,
-        stride: Sizes | None = None,
-        padding: Sizes = 0,
-        dilation: Sizes = 1,
-        *,
-        ceil_mode: bool = False,
-    ) -> None:
-        self.kernel_size, self.stride, self.padding = kernel_size, stride or kernel_size, padding
-        self.dilation, self.ceil_mode = dilation, ceil_mode
-
-    def forward(self, input: Tensor) -> Tensor:
-        settings = (self.kernel_size, self.stride, self.padding, self.dilation, self.ceil_mode)
-        return F.max_pool2d(input, *settings)
-
-
-class AvgPool2d(Module):
-    """The mean of each window."""
-
-    def __init__(
-        self,
-        kernel_size: Sizes,
-        stride: Sizes | None = None,
-        padding: Sizes = 0,
-        ceil_mode: bool = False,
-        count_include_pad: bool = True,
-    ) -> None:
-        self.kernel_size, self.stride, self.padding = kernel_size, stride or kernel_size, padding
-        self.ceil_mode, self.count_include_pad = ceil_mode, count_include_pad
-
-    def forward(self, input: Tensor) -> Tensor:
-        window = (self.kernel_size, self.stride, self.padding)
-        return F.avg_pool2d(input, *window, self.ceil_mode, self.count_include_pad)
-
-
-class AdaptiveAvgPool2d(Module):
-    """The means of windows that are chosen to give `output_size`."""
-
-    def __init__(self, output_size: Any) -> None:
-        self.output_size = output_size
-
-    def forward(self, input: Tensor) -> Tensor:
-        return F.adaptive_avg_pool2d(input, self.output_size)

@@ -2,12 +2,16 @@
 
 import math
 
+import numpy as np
+
+from ..backend import Array, Device, draw
 from ..core.tensor import Tensor
 from ..ops.creation import like
 from ..ops.grad_modes import no_grad
 from ..ops.random import Source, _draw
 
-_GAINS = {"linear": 1, "conv1d": 1, "conv2d": 1, "sigmoid": 1, "tanh": 5 / 3, "relu": math.sqrt(2)}
+_GAINS = {"tanh": 5 / 3, "relu": math.sqrt(2), "selu": 3 / 4}
+_GAINS |= dict.fromkeys(["linear", "conv1d", "conv2d", "conv_transpose2d", "sigmoid"], 1)
 
 
 def uniform_(tensor: Tensor, a: float = 0.0, b: float = 1.0, generator: Source = None) -> Tensor:
@@ -25,8 +29,56 @@ def normal_(
 
 
 def _overwrite(tensor: Tensor, kind: str, scale: float, shift: float, generator: Source) -> Tensor:
+    return _put(tensor, _draw(tensor.shape, kind, generator, like(tensor, {})) * scale + shift)
+
+
+def _put(tensor: Tensor, values: Array) -> Tensor:
     with no_grad():
-        return tensor.copy_(_draw(tensor.shape, kind, generator, like(tensor, {})) * scale + shift)
+        return tensor.copy_(values)
+
+
+def _on_host(kind: str, shape: tuple[int, ...], generator: Source) -> Array:
+    return draw(shape, f"initial {kind}", np.dtype(np.float64), Device("cpu"), generator)
+
+
+def trunc_normal_(
+    tensor: Tensor,
+    mean: float = 0.0,
+    std: float = 1.0,
+    a: float = -2.0,
+    b: float = 2.0,
+    generator: Source = None,
+) -> Tensor:
+    """Normal, but drawn again while outside [a, b]. The bounds are values, not multiples of std."""
+    if not (std > 0 and a <= b):
+        raise ValueError(f"trunc_normal_ needs std > 0 and a <= b, not {std}, {a} and {b}")
+    values = np.empty(0)
+    while missing := tensor.numel() - len(values):
+        values = np.append(values, _between((a - mean) / std, (b - mean) / std, missing, generator))
+    return _put(tensor, values.reshape(tensor.shape) * std + mean)
+
+
+def _between(low: float, high: float, tries: int, generator: Source) -> Array:
+    """Standard normal values from `low` to `high`: as many as these tries bring."""
+    if math.erf(high / math.sqrt(2)) - math.erf(low / math.sqrt(2)) > 0.5:
+        z = _on_host("standard_normal", (tries,), generator)
+        return z[(low <= z) & (z <= high)]
+    # Few normal values would land there, so draw evenly and keep each by its density.
+    peak = min(max(low, 0), high)
+    reach = math.hypot(peak, 7)  # beyond this, the density is under 1e-10 of the peak's
+    low, high = max(low, -reach), min(high, reach)
+    place, chance = _on_host("random", (2, tries), generator)
+    z = low + (high - low) * place
+    return z[chance < np.exp((peak**2 - z**2) / 2)]
+
+
+def orthogonal_(tensor: Tensor, gain: float = 1, generator: Source = None) -> Tensor:
+    """Random orthogonal rows of length `gain`, or columns if those are fewer."""
+    rows, columns = tensor.shape[0], fans(tensor)[0]
+    shape = (max(rows, columns), min(rows, columns))
+    q, r = np.linalg.qr(_on_host("standard_normal", shape, generator))
+    q *= np.sign(r.diagonal()) * gain  # or QR's own choice of signs would favour some matrices
+    return _put(tensor, (q.T if rows < columns else q).reshape(tensor.shape))
 
 
 def constant_(tensor: Tensor, val: float) -> Tensor:

@@ -31,9 +31,15 @@ class Linear(Weighted):
     """input @ weight.T + bias"""
 
     def __init__(
-        self, in_features: int, out_features: int, bias: bool = True, **options: Unpack[Options]
+        self,
+        in_features: int,
+        out_features: int,
+        bias: bool = True,
+        device: str | None = None,
+        dtype: Any = None,
     ) -> None:
         self.in_features, self.out_features = in_features, out_features
+        options: Options = {"device": device, "dtype": dtype}
         super().__init__((out_features, in_features), out_features, bias, options)
 
     def forward(self, input: Tensor) -> Tensor:
@@ -78,10 +84,27 @@ class Dropout(Module):
     """In training, zero each element with probability `p` and scale the rest by 1 / (1 - p)."""
 
     def __init__(self, p: float = 0.5, inplace: bool = False) -> None:
-        self.p = F.basic.probability("dropout's p", p)
+        self.p, self.inplace = F.basic.probability("dropout's p", p), inplace
 
     def forward(self, input: Tensor) -> Tensor:
-        return F.dropout(input, self.p, self.training)
+        return F.dropout(input, self.p, self.training, self.inplace)
+
+
+class Dropout2d(Dropout):
+    """`Dropout` of whole channels, from (batch, channels, ...)."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.dropout2d(input, self.p, self.training, self.inplace)
+
+
+class CosineSimilarity(Module):
+    """The cosine of the angle between vectors that lie along `dim`."""
+
+    def __init__(self, dim: int = 1, eps: float = 1e-8) -> None:
+        self.dim, self.eps = dim, eps
+
+    def forward(self, x1: Tensor, x2: Tensor) -> Tensor:
+        return F.cosine_similarity(x1, x2, self.dim, self.eps)
 
 
 class Flatten(Module):

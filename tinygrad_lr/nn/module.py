@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import contextvars
+import functools
 import inspect
 import reprlib
 import textwrap
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from operator import attrgetter
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Self
 
 from ..core.tensor import Tensor
+from ..ops.attributes import Handle
 from ..ops.creation import zeros
+from .hooks import Hook, call_with_hooks
 from .loading import IncompatibleKeys, load
 from .parameter import Parameter
 from .staleness import lend
@@ -28,6 +31,7 @@ class Module:
 
     training = True
     _persistent: Mapping[str, bool] = {}  # the names of the buffers, and whether each is saved
+    _hooks: Mapping[object, Hook] | None = None
     _tensor_settings = 0  # how many of the constructor's first arguments may be tensors
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
@@ -46,7 +50,11 @@ class Module:
         __call__: Callable[..., Any]
         forward: Callable[..., Any]
     else:
-        __call__ = property(attrgetter("forward"))  # module(x) is module.forward(x), at no cost
+
+        @property
+        def __call__(self) -> Callable[..., Any]:
+            """`module(x)` is `module.forward(x)`, with no call in between unless it has hooks."""
+            return functools.partial(call_with_hooks, self) if self._hooks else self.forward
 
         def forward(self, *args: Any, **kwargs: Any) -> Any:
             """What the module computes."""
@@ -85,7 +93,41 @@ class Module:
             raise KeyError(f"the name {name!r} is empty, has a dot or is taken: choose another")
         setattr(self, name, value)
 
+    # Hooks. What one returns, unless it is None, replaces what it was shown.
+
+    def register_forward_pre_hook(self, hook: Any, *, with_kwargs: bool = False) -> Handle:
+        """Call `hook(module, args)` before each call."""
+        return self._hang(Hook("before forward", hook, with_kwargs))
+
+    def register_forward_hook(self, hook: Any, *, with_kwargs: bool = False) -> Handle:
+        """Call `hook(module, args, output)` after each call."""
+        return self._hang(Hook("after forward", hook, with_kwargs))
+
+    def register_full_backward_pre_hook(self, hook: Any) -> Handle:
+        """Call `hook(module, grad_output)` when backward gets to the outputs."""
+        return self._hang(Hook("before backward", hook))
+
+    def register_full_backward_hook(self, hook: Any) -> Handle:
+        """Call `hook(module, grad_input, grad_output)` when backward gets to the inputs."""
+        return self._hang(Hook("after backward", hook))
+
+    register_backward_hook = register_full_backward_hook
+
+    def _hang(self, hook: Hook) -> Handle:
+        if not callable(hook.function):
+            raise TypeError(f"a hook is a function, not {hook.function!r}")
+        return Handle(vars(self).setdefault("_hooks", {}), hook)
+
     # Finding what a module holds
+
+    @property
+    def _modules(self) -> Mapping[str, Any]:
+        """PyTorch keeps these two as dicts, and programs read them."""
+        return MappingProxyType({k: x for k, x in self._members().items() if isinstance(x, Module)})
+
+    @property
+    def _parameters(self) -> Mapping[str, Any]:
+        return MappingProxyType(dict(self._tensors(Parameter, recurse=False)))
 
     def _members(self, above: tuple[Module, ...] = ()) -> dict[str, Any]:
         """The children, parameters and buffers by name, but for links back to those `above`."""
@@ -240,7 +282,12 @@ class Module:
         self, state_dict: Mapping[str, Any], strict: bool = True
     ) -> IncompatibleKeys:
         """Copy values in by name: all of them or, on any error, none."""
+        for path, module in self.named_modules() if isinstance(state_dict, Mapping) else ():
+            module._make_room(state_dict, _dotted(path, ""))
         return load(self.state_dict(keep_vars=True), state_dict, strict)
+
+    def _make_room(self, state: Mapping[str, Any], prefix: str) -> None:
+        """A lazy layer takes its sizes from what is about to be loaded."""
 
     def extra_repr(self) -> str:
         """The settings that `repr` shows: the constructor's arguments that it kept."""
@@ -255,7 +302,7 @@ class Module:
 
     @reprlib.recursive_repr()
     def __repr__(self) -> str:
-        lines = [f"({name}): {x!r}" for name, x in self._members().items() if isinstance(x, Module)]
+        lines = [f"({name}): {x!r}" for name, x in self._modules.items()]
         inside = self.extra_repr()
         if lines:
             inside = "\n" + textwrap.indent("\n".join([inside, *lines]).lstrip(), "  ") + "\n"

@@ -10,6 +10,7 @@ from ..backend.dtypes import check_dtype
 from ..core.mode import mode
 from ..core.op import apply, op
 from ..core.tensor import Tensor, wrap
+from ..views.links import pin
 from .creation import get_default_dtype
 from .declare import answers, method, method_as
 
@@ -132,6 +133,7 @@ def numpy(self: Tensor, *, force: bool = False) -> Any:
             "this tensor requires grad, and a NumPy array would lose the gradient: if that is "
             "what you want, call detach() first, as in x.detach().numpy()"
         )
+    pin(self)  # so that the array goes on showing this tensor
     array = to_host(self._array).view()
     array.flags.writeable = False
     return array

@@ -42,9 +42,15 @@ def set_default_dtype(d: Any) -> None:
 
 
 def settings(
-    default: Any, dtype: Any = None, device: str | None = None, requires_grad: bool = False
+    default: Any,
+    dtype: Any = None,
+    device: str | None = None,
+    requires_grad: bool = False,
+    **rest: Any,
 ) -> tuple[Any, backend.Device, bool]:
     """A constructor's options, with the gaps filled in."""
+    if rest:
+        raise TypeError(f"the argument {next(iter(rest))!r} is misspelt, or is not supported here")
     chosen = np.dtype(default if dtype is None else dtype)
     dtypes.check_dtype(chosen)
     return chosen, backend.resolve(device), requires_grad

@@ -14,11 +14,11 @@ PACKAGE = "tinygrad_lr"
 FAMILIES = {
     r"random|functional|serialization|autograd\.grad_mode": "",
     r"autograd\.(variable|anomaly_mode)": ".autograd",
-    r"distributions\.(bernoulli|categorical|distribution|kl|(multivariate_)?normal|uniform)": (
-        ".distributions"
-    ),
+    r"distributions\.(bernoulli|binomial|categorical|distribution|kl|multinomial|poisson|uniform"
+    r"|(multivariate_)?normal)": ".distributions",
     r"nn\.modules(\.(activation|batchnorm|container|conv|distance|dropout|flatten|linear|loss|rnn"
-    r"|instancenorm|module|normalization|padding|pooling|sparse|transformer|upsampling))?": ".nn",
+    r"|instancenorm|module|normalization|padding|pixelshuffle|pooling|sparse|transformer"
+    r"|upsampling))?": ".nn",
     r"nn\.utils\.(clip_grad|convert_parameters)": ".nn.utils",
     r"optim\.(adadelta|adagrad|adam|adamw|rmsprop)": ".optim",
     r"utils\.data\.(distributed|_utils(\.collate)?)": ".utils.data",

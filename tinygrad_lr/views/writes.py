@@ -145,6 +145,33 @@ def in_place(function: Callable[..., Tensor], name: str) -> Callable[..., Tensor
     return method
 
 
+def overwrite(target: Tensor, function: Callable[..., Tensor], *options: Any) -> Tensor:
+    """`target`, once it holds `function(target, *options)`: what `inplace=True` does.
+
+    Where nothing else can see its memory, it just takes the result's, and nothing is copied.
+    """
+    link = target._alias
+    shared = link is not None and (link.root is not None or link.views or link.pinned)
+    if shared or mode.watchers or _is_trained(target) or target._array.dtype.kind != "f":
+        if shared and mode.recording and target._node is not None:
+            _save_copy(target)
+        return in_place(function, "inplace=True")(target, *options)
+    new = function(target, *options)
+    if isinstance(new._array, Wrapper):
+        return write(target, new, "inplace=True", fresh=True)
+    target._array = new._array if link is None or new.shape else np.asarray(new._array)
+    if mode.recording:
+        _take_node(target, new)
+    return target
+
+
+def _save_copy(result: Tensor) -> None:
+    """If the op that made a pinned `result` saved it, as max pooling does, let it keep a copy."""
+    edges: Any = result._node and result._node.edges
+    for i, (parent, rule, saved) in enumerate(edges[:] if edges and result._alias.pinned else ()):
+        edges[i] = parent, rule, tuple(copy(x) if x is result._array else x for x in saved)
+
+
 def reshaping(function: Callable[..., Tensor], name: str) -> Callable[..., Tensor]:
     """The in-place form of a function that makes a view: `x.squeeze_()` from `squeeze`."""
 

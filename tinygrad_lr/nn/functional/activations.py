@@ -1,4 +1,4 @@
-"""Activation functions. `inplace` is accepted, and the input is left alone."""
+"""Activation functions. With `inplace`, the input itself takes the result."""
 
 import math
 
@@ -10,28 +10,40 @@ from ...core.op import apply, op
 from ...core.tensor import Tensor
 from ...ops import piecewise
 from ...ops.several import several
+from ...views.writes import overwrite
 
 SLOPE, CUBIC = math.sqrt(2 / math.pi), 0.044715  # P is near (1 + tanh(SLOPE * (x + CUBIC x³))) / 2
 
 
 def relu(input: Tensor, inplace: bool = False) -> Tensor:
     """max(input, 0)"""
-    return apply(piecewise.relu, (input,))
+    return overwrite(input, relu) if inplace else apply(piecewise.relu, (input,))
 
 
 def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = False) -> Tensor:
     """input above 0, and negative_slope * input below."""
+    if inplace:
+        return overwrite(input, leaky_relu, negative_slope)
     return input.relu() + negative_slope * input.clamp(max=0)
 
 
 def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
     """input above 0, and alpha * (exp(input) - 1) below."""
+    if inplace:
+        return overwrite(input, elu, alpha)
     return input.relu() + alpha * input.clamp(max=0).expm1()
+
+
+def selu(input: Tensor, inplace: bool = False) -> Tensor:
+    """An ELU that is scaled to keep a mean of 0 and a variance of 1."""
+    if inplace:
+        return overwrite(input, selu)
+    return 1.0507009873554805 * elu(input, 1.6732632423543772)
 
 
 def silu(input: Tensor, inplace: bool = False) -> Tensor:
     """input * sigmoid(input)"""
-    return input * input.sigmoid()
+    return overwrite(input, silu) if inplace else input * input.sigmoid()
 
 
 @in_pieces

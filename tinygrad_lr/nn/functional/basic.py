@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ...backend import Array, cast, check_range, keep
+from ...backend import Array, Shape, cast, check_range, keep
 from ...backend.shortcuts import matches, matmul, plus_bias
 from ...core.op import apply, op
 from ...core.tensor import Tensor, wrap
@@ -10,6 +10,7 @@ from ...ops.indexing import _index
 from ...ops.linalg import as_rows
 from ...ops.piecewise import where
 from ...ops.random import rand
+from ...views.writes import overwrite
 
 
 @op(
@@ -86,7 +87,20 @@ def dropout_grad(grad: Array, kept: Array, scale: float) -> Array:
 
 def dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
     """Zero each element with probability `p`, and scale the rest so that the mean is unchanged."""
+    return _drop(input, input.shape, p, training, inplace)
+
+
+def dropout2d(
+    input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False
+) -> Tensor:
+    """`dropout` of whole channels, from (batch, channels, ...)."""
+    return _drop(input, input.shape[:2] + (1,) * (input.ndim - 2), p, training, inplace)
+
+
+def _drop(input: Tensor, draws: Shape, p: float, training: bool, inplace: bool) -> Tensor:
     if probability("dropout's p", p) == 0 or not training:
         return input
-    kept = rand(input.shape, dtype=np.float32, device=input.device) >= p
+    if inplace:
+        return overwrite(input, _drop, draws, p, training, False)
+    kept = rand(draws, dtype=np.float32, device=input.device) >= p
     return apply(_dropout, (input, kept, 1 / (1 - p) if p < 1 else 0.0))

@@ -252,3 +252,21 @@ def cross_entropy(
     wanted = _classes_last(target, None) * (1 - smoothing) + smoothing / logs.shape[-1]
     logs = logs.masked_fill((wanted == 0) & (logs == -math.inf), 0)  # 0 * log(0) is 0
     return reduced(-_weighted(wanted * logs, weight).sum(-1), reduction)
+
+
+@sums_in_float32
+def kl_div(
+    input: Tensor, target: Tensor, *, reduction: str = "mean", log_target: bool = False
+) -> Tensor:
+    """target * (log(target) - input), where `input` holds log-probabilities.
+
+    The KL divergence of a batch of rows is `reduction="batchmean"`: "mean" is over all elements.
+    """
+    check_shapes("kl_div", input, target)
+    chances = target.exp() if log_target else target
+    never = chances == 0  # these add 0, whatever their logarithms are
+    logs = target if log_target else target.masked_fill(never, 1).log()
+    losses = chances * (logs - input).masked_fill(never, 0)
+    if reduction == "batchmean":
+        return losses.sum() / (len(input) if input.ndim else 1)
+    return reduced(losses, reduction)

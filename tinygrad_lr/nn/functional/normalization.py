@@ -103,14 +103,52 @@ def layer_norm(
     eps: float = 1e-5,
 ) -> Tensor:
     """Normalise each example over its last axes, which have `normalized_shape`."""
-    shape = tuple(normalized_shape)
+    first, last = _split_axes("layer_norm", input, tuple(normalized_shape), weight, bias)
+    return affine(standardized(input, last, eps), weight, bias, first)
+
+
+@sums_in_float32
+def rms_norm(
+    input: Tensor,
+    normalized_shape: Sequence[int],
+    weight: Tensor | None = None,
+    eps: float | None = None,
+) -> Tensor:
+    """`layer_norm` that subtracts no mean. By default `eps` is the precision of the dtype."""
+    first, last = _split_axes("rms_norm", input, tuple(normalized_shape), weight)
+    eps = float(np.finfo(input.dtype).eps) if eps is None else eps
+    return affine(over_rms(input, last, eps), weight, None, first)
+
+
+def _split_axes(name: str, input: Tensor, shape: Shape, *tensors: Any) -> tuple[Shape, Shape]:
+    """The first axes of `input`, and the last ones, which must have this shape."""
     if input.shape[-len(shape) :] != shape:
-        raise ValueError(f"layer_norm takes a shape that ends in {shape}, not {input.shape}")
-    _check("layer_norm", input, shape, weight, bias)
-    axes = tuple(range(input.ndim - len(shape), input.ndim))
-    return affine(
-        standardized(input, axes, eps), weight, bias, tuple(range(input.ndim - len(shape)))
-    )
+        raise ValueError(f"{name} takes a shape that ends in {shape}, not {input.shape}")
+    _check(name, input, shape, *tensors)
+    axes = tuple(range(input.ndim))
+    return axes[: -len(shape)], axes[-len(shape) :]
+
+
+@sums_in_float32
+def group_norm(
+    input: Tensor,
+    num_groups: int,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    eps: float = 1e-5,
+) -> Tensor:
+    """Normalise each group of channels (axis 1) of each example, over those and all later axes."""
+    if input.ndim < 2 or num_groups < 1 or input.shape[1] % num_groups:
+        raise ValueError(f"axis 1 of {input.shape} does not split into {num_groups} groups")
+    _check("group_norm", input, input.shape[1:2], weight, bias)
+    groups = input.reshape(len(input), num_groups, math.prod(input.shape[1:]) // num_groups)
+    out = standardized(groups, (2,), eps).reshape(input.shape)
+    weight, bias = (x if x is None else _per_channel(x, input) for x in (weight, bias))
+    return affine(out, weight, bias, (0, *range(2, input.ndim)))
+
+
+def _per_channel(x: Tensor, input: Tensor) -> Tensor:
+    return x.reshape(1, -1, *[1] * (input.ndim - 2))
 
 
 @sums_in_float32
@@ -134,9 +172,6 @@ def batch_norm(
     axes = (0, *range(2, input.ndim))
     count = _count(input, axes)
 
-    def spread(x: Tensor) -> Tensor:
-        return x.reshape(1, -1, *[1] * (input.ndim - 2))
-
     if training:
         if count < 2:
             raise ValueError(
@@ -151,13 +186,25 @@ def batch_norm(
     elif running_mean is None or running_var is None:
         raise ValueError("batch_norm needs running_mean and running_var, or training=True")
     else:
-        centred, variance = input - spread(running_mean), spread(running_var)
+        centred = input - _per_channel(running_mean, input)
+        variance = _per_channel(running_var, input)
     scale = (variance.to(centred.dtype) + eps).rsqrt()
-    scale = scale if weight is None else scale * spread(weight)
-    return _affine(centred, scale, None if bias is None else spread(bias), axes)
+    scale = scale if weight is None else scale * _per_channel(weight, input)
+    return _affine(centred, scale, None if bias is None else _per_channel(bias, input), axes)
 
 
 @sums_in_float32
 def normalize(input: Tensor, p: float = 2.0, dim: int = 1, eps: float = 1e-12) -> Tensor:
     """input / max(norm(input), eps) along `dim`: vectors of length 1."""
     return input / input.norm(p, dim, keepdim=True).clamp(min=eps)
+
+
+def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Tensor:
+    """sum(x1 * x2) / (norm(x1) * norm(x2)) along `dim`, where each norm is at least `eps`."""
+    shape = np.broadcast_shapes(x1.shape, x2.shape)
+
+    def unit(x: Tensor) -> Tensor:
+        x = x.reshape((1,) * (len(shape) - x.ndim) + x.shape)  # so that `dim` is the same in both
+        return normalize(x if not shape or x.size(dim) > 1 else x.expand(shape), 2, dim, eps)
+
+    return (unit(x1) * unit(x2)).sum(dim)

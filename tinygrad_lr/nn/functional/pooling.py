@@ -1,15 +1,16 @@
 """Pooling: one number for each window of an image."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from ...backend import Array, Shape, arange, cast, full, keep, total
+from ...backend import Array, Shape, arange, cast, full, keep, on_axis, total
 from ...backend.sliding import Window, batch_first, batch_last, fold, packed, unfold
 from ...core.op import apply, op
 from ...core.tensor import Tensor
-from ...ops.joining import cat
+from ...ops.joining import stack
 from ...ops.windows import pad
 from .convolution import Sizes, check_numbers, per_axis
 from .precision import sums_in_float32
@@ -131,18 +132,81 @@ def avg_pool2d(
 def adaptive_avg_pool2d(input: Tensor, output_size: Any) -> Tensor:
     """The means of windows that are chosen to give `output_size`. None keeps an axis as it is."""
     _check_floats(input)
+    return _adaptive(input, output_size, Tensor.mean)
+
+
+def adaptive_max_pool2d(input: Tensor, output_size: Any) -> Tensor:
+    """The largest values in the windows of `adaptive_avg_pool2d`."""
+    return _adaptive(input, output_size, lambda x, axis: x.max(axis).values)
+
+
+def _adaptive(input: Tensor, output_size: Any, pool: Callable[[Tensor, int], Tensor]) -> Tensor:
+    """Pool along the rows, and then along the columns."""
     _check_images(input)
     wanted = output_size if isinstance(output_size, (tuple, list)) else (output_size,) * 2
     wanted = [
         n if count is None else count for n, count in zip(input.shape[-2:], wanted, strict=True)
     ]
-    for axis, count in enumerate(per_axis("output_size", wanted, 2), input.ndim - 2):
-        shape, n = input.shape, input.shape[axis]
+    height, width = per_axis("output_size", wanted, 2)
+    for axis, count in ((input.ndim - 1, width), (input.ndim - 2, height)):
+        n = input.shape[axis]
         if n % count == 0:
-            input = input.reshape(*shape[:axis], count, n // count, *shape[axis + 1 :])
-            input = input.mean(axis + 1)
+            input = pool(input.unflatten(axis, (count, n // count)), axis + 1)
         else:
             spans = [slice(i * n // count, math.ceil((i + 1) * n / count)) for i in range(count)]
-            before = (slice(None),) * axis
-            input = cat([input[(*before, span)].mean(axis, True) for span in spans], axis)
+            input = stack([pool(input[on_axis(axis, span)], axis) for span in spans], axis)
     return input
+
+
+# A sequence is pooled as an image that is one pixel high.
+
+
+def _as_image(input: Tensor) -> Tensor:
+    if input.ndim not in (2, 3):
+        raise ValueError(f"1-D pooling takes (batch, channels, length), not {input.shape}")
+    return input.unsqueeze(-2)
+
+
+def _along_row(kernel_size: Sizes, stride: Sizes | None, padding: Sizes) -> tuple[Shape, ...]:
+    size = per_axis("kernel_size", kernel_size, 1)
+    step = per_axis("stride", stride or size, 1)
+    return (1, *size), (1, *step), (0, *per_axis("padding", padding, 1, 0))
+
+
+def max_pool1d(
+    input: Tensor,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Sizes = 0,
+    dilation: Sizes = 1,
+    ceil_mode: bool = False,
+) -> Tensor:
+    """`max_pool2d` for (batch, channels, length)."""
+    size, step, margin = _along_row(kernel_size, stride, padding)
+    return max_pool2d(_as_image(input), size, step, margin, dilation, ceil_mode).squeeze(-2)
+
+
+def avg_pool1d(
+    input: Tensor,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Sizes = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+) -> Tensor:
+    """`avg_pool2d` for (batch, channels, length)."""
+    size, step, margin = _along_row(kernel_size, stride, padding)
+    means = avg_pool2d(_as_image(input), size, step, margin, ceil_mode, count_include_pad)
+    return means.squeeze(-2)
+
+
+def adaptive_avg_pool1d(input: Tensor, output_size: Sizes) -> Tensor:
+    """`adaptive_avg_pool2d` for (batch, channels, length)."""
+    size = (1, *per_axis("output_size", output_size, 1))
+    return adaptive_avg_pool2d(_as_image(input), size).squeeze(-2)
+
+
+def adaptive_max_pool1d(input: Tensor, output_size: Sizes) -> Tensor:
+    """`adaptive_max_pool2d` for (batch, channels, length)."""
+    size = (1, *per_axis("output_size", output_size, 1))
+    return adaptive_max_pool2d(_as_image(input), size).squeeze(-2)

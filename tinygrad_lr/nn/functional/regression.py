@@ -88,6 +88,17 @@ def smooth_l1_loss(
         raise ValueError(f"beta must not be negative, and is {beta}")
     if beta == 0:
         return l1_loss(input, target, reduction=reduction)
+    return huber_loss(input, target, reduction, beta) / beta
+
+
+@sums_in_float32
+def huber_loss(
+    input: Tensor, target: Tensor, reduction: str = "mean", delta: float = 1.0
+) -> Tensor:
+    """The mean of error ** 2 / 2 where |error| < delta, else of delta * (|error| - delta / 2)."""
+    check_shapes("huber_loss", input, target)
+    if not delta > 0:
+        raise ValueError(f"delta must be positive, and is {delta}")
     error = input - target
-    slope = (error / beta).clamp(-1, 1)
-    return reduced(slope * (error - slope * (beta / 2)), reduction)
+    slope = error.clamp(-delta, delta)
+    return reduced(slope * (error - slope / 2), reduction)

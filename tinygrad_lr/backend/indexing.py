@@ -9,7 +9,8 @@ import numpy as np
 
 from .devices import arange, to_host
 from .dispatch import Array, Shape, call
-from .primitives import cast, check_range, concatenate, scatter, take
+from .primitives import cast, check_range, concatenate, keep, scatter, take
+from .shortcuts import plain
 
 ALL = slice(None)
 
@@ -126,19 +127,30 @@ def unselect(values: Array, shape: Shape, axes: Shape, indices: Sequence[Array])
 
 
 def replace(x: Array, values: Array, axes: Shape, indices: Sequence[Array]) -> Array:
-    """A copy of `x` with `values` where `select` would read. Of two for one place, the last wins.
-
-    It lays the values after the old elements and takes from both, so it needs no rule of its own.
-    """
+    """A copy of `x` with `values` where `select` would read. Of two for a place, the last wins."""
     index = _flat_index(x.shape, axes, indices)
     old, axis = _merged(x, axes)
     before, size, after = old.shape[:axis], old.shape[axis], old.shape[axis + 1 :]
     values = np.broadcast_to(values, before + index.shape + after)
-    new = values.reshape((*before, index.size, *after))
-    # Old elements are numbered from 0 and new ones from `size`. Each place takes its highest.
-    writers = scatter(arange(index.size, x) + size, index.reshape(-1), 0, size, "maximum")
+    places = index.reshape(-1)
+    new = values.reshape((*before, *places.shape, *after))
+    if plain(old, new) and plain(places):
+        written = old.copy()
+        written[on_axis(axis, places)] = new
+        return _unmerged(written, x.shape, axes)
+    # Take from the old elements and the new, laid end to end: each place has its highest writer.
+    writers = scatter(arange(places.shape[0], x) + size, places, 0, size, "maximum")
     sources = np.maximum(writers, arange(size, x))
     return _unmerged(take(concatenate(axis, old, new), sources, axis), x.shape, axes)
+
+
+def select_last(x: Array, axes: Shape, indices: Sequence[Array]) -> Array:
+    """`select`, with 0 wherever a later index picks the same place again."""
+    index, (merged, axis) = _flat_index(x.shape, axes, indices), _merged(x, axes)
+    turns = arange(math.prod(index.shape), x).reshape(index.shape)
+    last = take(scatter(turns, index, 0, merged.shape[axis], "maximum"), index, 0) == turns
+    last = last.reshape(index.shape + (1,) * (merged.ndim - axis - 1))
+    return keep(take(merged, index, axis), last)
 
 
 def getitem(x: Array, key: Any) -> Array:

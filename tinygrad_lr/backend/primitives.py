@@ -5,6 +5,7 @@ never write to their inputs.
 """
 
 import importlib
+import itertools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -80,12 +81,21 @@ def _many_rows(x: Array) -> bool:
 def along(x: Array, name: str, axis: int) -> Array:
     """The "argmax", "argmin", "cumsum" or stable "argsort" along one axis."""
     if name == "cumsum" and x.dtype.kind == "f":  # one long chain of roundings needs the width
-        return x.cumsum(axis, np.float64).astype(x.dtype, copy=False)
+        return _running_sum(x, axis).astype(x.dtype, "C", copy=False)
     if name != "argsort":
         return getattr(x, name)(axis)
     if type(x) is np.ndarray and x.dtype == np.float32 and 512 < x.size < 2**32:
         return np.moveaxis(_argsort_rows(np.moveaxis(x, axis, -1)), -1, axis)
     return np.argsort(x, axis=axis, kind="stable")
+
+
+def _running_sum(x: Array, axis: int) -> Array:
+    if type(x) is not np.ndarray or x.size <= 512 * x.shape[axis]:
+        return x.cumsum(axis, np.float64)
+    rows = x.swapaxes(0, axis).astype(np.float64, "C")  # NumPy adds one number at a time
+    for before, row in itertools.pairwise(rows):
+        row += before
+    return rows.swapaxes(0, axis)
 
 
 def _argsort_rows(x: Array) -> Array:

@@ -7,12 +7,13 @@ in the NumPy subset.
 import functools
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from .devices import arange
 from .dispatch import Array, Shape
-from .primitives import keep
+from .primitives import assign, full, keep
 from .summation import total
 
 PIECE = 1 << 15  # elements, of which several arrays fit in the second-level cache
@@ -60,6 +61,31 @@ def plus_bias(fresh: Array, bias: Array) -> Array:
     if type(fresh) is type(bias) is np.ndarray and fresh.size > 4096:
         return np.add(fresh, bias, out=fresh)
     return fresh + bias
+
+
+def placed(x: Array, shape: Shape, key: tuple[Any, ...], fill: float = 0) -> Array:
+    """A new array that holds `x` at `key`, and `fill` everywhere else."""
+    frame = full(x, shape, fill, x.dtype)
+    if not plain(x):
+        return assign(frame, x, key)
+    frame[key] = x
+    return frame
+
+
+def extremes(x: Array, count: int, axis: int, largest: bool) -> Array:
+    """Where the `count` largest or smallest along `axis` are, in the order that they stand.
+
+    None if that would be no quicker, or if a tie or a NaN leaves it open.
+    """
+    length = x.shape[axis]
+    if not (plain(x) and 0 < 8 * count <= length and x.size > 2048):
+        return None
+    rows, rank = np.moveaxis(x, axis, -1), length - count if largest else count - 1
+    edge = np.partition(rows, rank)[..., rank, None]
+    found = np.flatnonzero(~(rows < edge) if largest else rows <= edge)
+    if found.size != edge.size * count or np.isnan(edge).any():
+        return None
+    return np.moveaxis(found.reshape((*rows.shape[:-1], count)) % length, -1, axis)
 
 
 def at_least_zero(x: Array) -> Array:

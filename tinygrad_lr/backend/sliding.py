@@ -12,8 +12,8 @@ import operator
 import numpy as np
 
 from .dispatch import Array, Shape
-from .primitives import assign, full, overlap, windows
-from .shortcuts import plain
+from .primitives import overlap, windows
+from .shortcuts import placed, plain
 
 Padding = tuple[tuple[int, int], ...]  # (before, after) for each axis that the window slides on
 Window = tuple[Shape, Padding, Shape]  # how it moves: stride, padding and dilation
@@ -49,11 +49,7 @@ def _padded(x: Array, padding: Padding, fill: float = 0) -> Array:
     if not any(map(any, padding)):
         return packed(batch_last(x))
     lengths, inside = _frame(x.shape, padding)
-    frame = full(x, (x.shape[1], *lengths, x.shape[0]), fill, x.dtype)
-    if not plain(x):
-        return packed(assign(frame, batch_last(x), inside))
-    frame[inside] = batch_last(x)
-    return frame
+    return packed(placed(batch_last(x), (x.shape[1], *lengths, x.shape[0]), inside, fill))
 
 
 def _windows(x: Array, size: Shape, window: Window, fill: float = 0) -> Array:

@@ -184,8 +184,8 @@ def remainder_grad_input(grad: Array) -> Array:
 
 
 @remainder.derivative("other")
-def remainder_grad_other(grad: Array, input: Array, other: Array) -> Array:
-    return -grad * (input // other)
+def remainder_grad_other(grad: Array, input: Array, other: Array, out: Array) -> Array:
+    return -grad * np.rint((input - out) / other)  # input // other, which is many times slower
 
 
 @answers(np.floor_divide)

@@ -10,7 +10,7 @@ from ..views.parts import Key, _slice
 from ..views.writes import check_writable, is_direct, is_recorded, store, write
 from .creation import tensor
 from .declare import method
-from .indexing import parse, replaced
+from .indexing import _replace, parse
 
 __all__ = ["detach"]
 
@@ -41,7 +41,7 @@ def __setitem__(self: Tensor, key: Any, value: Any) -> None:
         places = [arrays[i]._array if i in arrays else slice(None) for i in range(part.ndim)]
         store(part, tuple(places), value, what)
     else:
-        write(part, replaced(part, value.to(self.dtype), axes, *indices), what, fresh=True)
+        write(part, _replace(part, value.to(self.dtype), axes, *indices), what, fresh=True)
 
 
 def _is_slice(view: Tensor, of: Tensor, key: Key) -> bool:

@@ -7,6 +7,7 @@ import numpy as np
 
 from .. import backend
 from ..backend import Array, Shape, Wrapper
+from ..backend.indexing import select_last
 from ..core.mode import mode
 from ..core.op import apply, op
 from ..core.tensor import Tensor, wrap
@@ -19,12 +20,23 @@ from .dims import one_axis
 __all__ = ["gather", "index_add", "index_select", "scatter", "scatter_add"]
 
 
-def replaced(input: Tensor, value: Tensor, axes: Shape, *indices: Tensor) -> Tensor:
+@op(integers=True)
+def _replace(input: Array, value: Array, axes: Shape, *indices: Array) -> Array:
     """`input` with `value` at the indexed places. Of two writes to one place, the last wins."""
-    return backend.replace(input, value, axes, [index._array for index in indices])
+    return backend.replace(input, value, axes, indices)
 
 
-@op(integers=True, put_back=replaced)
+@_replace.derivative("input")
+def replace_grad_input(grad: Array, axes: Shape, indices: list[Array]) -> Array:
+    return backend.replace(grad, np.zeros_like(grad, shape=()), axes, indices)
+
+
+@_replace.derivative("value")
+def replace_grad_value(grad: Array, axes: Shape, indices: list[Array]) -> Array:
+    return select_last(grad, axes, indices)
+
+
+@op(integers=True, put_back=_replace)
 def _index(input: Array, axes: Shape, *indices: Array) -> Array:
     return backend.select(input, axes, indices)
 
@@ -137,7 +149,7 @@ def scatter(
 ) -> Tensor:
     """A copy with out[i][index[i][j]] = src[i][j] for dim 1, and likewise for the others."""
     source = _source(input, index, value if src is None else src)
-    return replaced(input, source, *_places("scatter", input, dim, index))
+    return _replace(input, source, *_places("scatter", input, dim, index))
 
 
 @method_in_place

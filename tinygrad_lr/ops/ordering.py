@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..backend import Array, flat_places, subset, to_host
+from ..backend.shortcuts import extremes
 from ..core.op import apply, op
 from ..core.tensor import Tensor, wrap
 from .creation import tensor
@@ -112,7 +113,12 @@ def topk(input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: boo
         return sort(input, dim)
     if not 0 <= k <= input.size(dim):
         raise ValueError(f"topk cannot take {k} of the {input.size(dim)} elements on dim {dim}")
-    return _found(input, dim, argsort(input, dim, largest).narrow(dim, 0, k).clone())
+    found = extremes(input._array, k, one_axis(dim, input.ndim), largest)
+    if found is None:
+        return _found(input, dim, argsort(input, dim, largest).narrow(dim, 0, k).clone())
+    values, indices = _found(input, dim, wrap(found))
+    values, order = sort(values, dim, largest)
+    return Found(values, indices.gather(dim, order))
 
 
 @method

@@ -8,7 +8,7 @@ import numpy as np
 
 from .. import backend
 from ..backend import Array, Shape, on_axis, subset
-from ..core.op import op
+from ..core.op import apply, op
 from ..core.tensor import Tensor
 from ..views.links import make_view
 from .arithmetic import clone
@@ -195,10 +195,22 @@ def repeat_interleave(input: Tensor, repeats: int | Tensor, dim: int | None = No
     return input[on_axis(axis, sources)]
 
 
+@op(integers=True)
+def _flip(input: Array, axes: Shape) -> Array:
+    return backend.copy(np.flip(input, axes))
+
+
+@_flip.derivative("input")
+def flip_grad(grad: Array, axes: Shape) -> Array:
+    return np.flip(grad, axes)
+
+
 @method
 def flip(input: Tensor, *axes: Any, dims: Any = None) -> Tensor:
     """A copy, reversed along `dims`."""
-    return clone(subset.flip(input, shape_of(axes, dims)) if input.ndim else input)
+    if not input.ndim:
+        return clone(input)
+    return apply(_flip, (input, subset.sorted_axes(shape_of(axes, dims), input.ndim)))
 
 
 @method

@@ -87,6 +87,11 @@ def _add_at(d: Draw) -> Args:
     return d.floats(select(x, axes, indices).shape), x.shape, axes, *indices
 
 
+def _replace(d: Draw) -> Args:
+    x, axes, *indices = _index(d)
+    return x, d.floats(d.broadcasting_to(select(x, axes, indices).shape)), axes, *indices
+
+
 def _reshape(d: Draw) -> Args:
     x = d.floats(d.shape())
     return x, d.pick((-1,), x.shape[::-1], (1, *x.shape))
@@ -265,6 +270,7 @@ SAMPLERS: dict[str, Callable[[Draw], Args]] = {
     "dropout": _dropout,
     "elements": _elements,
     "expand": _expand,
+    "flip": lambda d: (x := d.floats(d.shape(1)), _axes(d, x.ndim)),
     "gelu": lambda d: (d.floats(d.shape()), d.pick(False, True)),
     "gru": _gru,
     "gru_cell": _gru_cell,
@@ -280,6 +286,7 @@ SAMPLERS: dict[str, Callable[[Draw], Args]] = {
     "position": _position,
     "pow": _pow,
     "prod": lambda d: _reduction(d, -2, 2),
+    "replace": _replace,
     "reshape": _reshape,
     "rnn": lambda d: (*_recurrent(d, 1), d.pick(False, True), d.pick(False, True)),
     "round": lambda d: (d.floats(d.shape()), d.pick(0, 1, -1)),

@@ -7,10 +7,9 @@ value of the whole from the new value of the view: `put_back(whole, new, *option
 import math
 from typing import Any
 
-import numpy as np
-
 from .. import backend
 from ..backend import Array, Shape
+from ..backend.shortcuts import placed
 from ..core.op import op
 
 Key = tuple[Any, ...]
@@ -38,7 +37,7 @@ def _slice(input: Array, key: Key) -> Array:
 
 @_slice.derivative("input")
 def slice_grad(grad: Array, input_shape: Shape, key: Key) -> Array:
-    return backend.assign(np.zeros_like(grad, shape=input_shape), grad, key)
+    return placed(grad, input_shape, key)  # among zeros
 
 
 def _put_elements(whole: Any, new: Any, places: Array) -> Any:

@@ -9,7 +9,7 @@ import numpy as np
 from .. import backend
 from ..backend import Array, Shape
 from ..core.graph import Edge, Node, edges_of, propagate
-from ..core.mode import mode, recording
+from ..core.mode import mode, quiet, recording
 from ..core.op import op
 from ..core.tensor import Tensor, accumulate, seed, wrap
 from ..ops.attributes import node_of
@@ -45,7 +45,7 @@ def gradients_of(
         edges = edges_of(retain_graph, create_graph, node) if node in useful else ()
         return [edge for edge in edges if edge[0] in useful or edge[0] in wanted]
 
-    return propagate(seeds, follow, create_graph, wanted)
+    return quiet.copy().run(propagate, seeds, follow, create_graph, wanted)
 
 
 def grad(
@@ -122,7 +122,7 @@ def backward(
     for watcher in mode.watchers:
         watcher.backward_begins(_listed(tensors))
     follow = functools.partial(edges_of, retain_graph, create_graph)
-    accumulate(propagate(seeds, follow, create_graph))
+    accumulate(quiet.copy().run(propagate, seeds, follow, create_graph))
 
 
 def Variable(data: Tensor, requires_grad: bool = False) -> Tensor:

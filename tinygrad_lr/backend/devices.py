@@ -124,8 +124,11 @@ def same_device(what: str, *arrays: Array) -> None:
         )
 
 
-def meeting_place(what: str, arrays: list[Array]) -> Device:
-    """The device that an op on these runs on. As in PyTorch, a 0-d one may join the GPU."""
+def meeting_place(what: str, args: tuple[Any, ...]) -> Device:
+    """The device for an op on these tensors. As in PyTorch, a 0-d one may join the GPU."""
+    if "cupy" not in sys.modules and default is not None:
+        return CPU
+    arrays = [x for x in args if isinstance(x, Wrapper)]
     devices = set(map(device_of, arrays))
     if len(devices) > 1:
         same_device(what, *[x for x in arrays if x.shape or device_of(x) == CUDA])

@@ -38,21 +38,20 @@ def as_operand(x: Any, device: Device) -> Any:
 
 def promote(values: list[Any], positions: list[int], integers: bool, device: Device) -> None:
     """Cast the arrays at `positions` to one dtype. Python numbers stay, unless all are such."""
-    arrays = [i for i in positions if is_array(values[i])]
-    numbers = [i for i in positions if isinstance(values[i], (int, float))]
+    arrays, numbers = [], []
+    for i in positions:
+        if hasattr(values[i], "dtype"):
+            arrays.append((values[i].dtype, bool(values[i].shape)))
+        elif isinstance(values[i], (int, float)):
+            numbers.append(values[i].__class__)
     if not positions and not any(map(is_array, values)):
         raise TypeError(f"expected a tensor among the arguments, not only {values}")
-    dtype = result_type(
-        tuple([(values[i].dtype, bool(values[i].shape)) for i in arrays]),
-        tuple([values[i].__class__ for i in numbers]),
-        integers,
-        default_float,
-    )
-    for i in arrays:
-        if values[i].dtype != dtype:
+    dtype = result_type(tuple(arrays), tuple(numbers), integers, default_float)
+    for i in positions:
+        if getattr(values[i], "dtype", dtype) != dtype:
             values[i] = cast(values[i], dtype)
-    if numbers and not arrays:
-        values[numbers[0]] = module(device).full((), values[numbers[0]], dtype)
+        elif not arrays and isinstance(values[i], (int, float)):
+            values[i] = module(device).full((), values[i], dtype)
 
 
 @functools.cache

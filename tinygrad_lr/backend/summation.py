@@ -17,6 +17,8 @@ ONES = {code: np.ones(BLOCK, code) for code in "fd"}
 
 def total(x: Array, axes: Shape, keepdims: bool) -> Array:
     """A primitive: the sum over `axes`, which are sorted and not negative."""
+    if type(x) is np.ndarray and x.size <= 4 * BLOCK and x.itemsize > 2:
+        return np.add.reduce(x, axes, None, None, keepdims)  # type: ignore[call-overload]
     if isinstance(x, Wrapper):
         return x.handle(total, (x, axes, keepdims))
     if not isinstance(x, np.ndarray):

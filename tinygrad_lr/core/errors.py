@@ -20,10 +20,6 @@ def raise_from_forward(op: Any, arrays: list[Any], error: Exception) -> NoReturn
     raise error
 
 
-def describe_rule(node: Any, rule: Any) -> str:
-    return f"the rule for {rule.input!r} of {node.op.name} at {describe_site(node.site)}"
-
-
 def misfit(shape: tuple[int, ...], node: Any, edge: Any) -> RuntimeError:
     parent, rule, _ = edge
     guess = ": it looks transposed" if sorted(shape) == sorted(parent.shape) else ""

@@ -7,13 +7,11 @@ from collections.abc import Callable, Container, Iterator, Sequence
 from heapq import heappop, heappush
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from .. import backend
 from ..backend import Array
 from . import errors, memory
 from .mode import clock, mode
-from .sites import PACKAGE, Site
+from .sites import PACKAGE, Site, describe_site
 
 if TYPE_CHECKING:
     from .op import Op
@@ -35,7 +33,7 @@ class Node:
     def __init__(self, array: Array, op: Op | None = None, edges: Sequence[Edge] = ()) -> None:
         self.op = op
         self.edges: Sequence[Edge] | None = edges  # None once backward has freed the saved values
-        self.site = call_site() if op else None
+        self.site = call_site(3) if op else None
         self.time = next(clock)
         self.shape, self.dtype = array.shape, array.dtype
         self.keeper: Callable[[], Any] | None = None  # weakly, the tensor whose .grad to fill
@@ -58,17 +56,19 @@ def backpropagate(grads: dict[Node, Array], follow: Follow) -> Iterator[tuple[No
     while queue:
         _, node = heappop(queue)  # the newest, so every op that used it has had its turn
         grad = grads.pop(node)
-        for hook in list(node.hooks.values()) if node.hooks else ():
-            grad = hook(grad)
+        if node.hooks:
+            for hook in list(node.hooks.values()):
+                grad = hook(grad)
         yield node, grad
-        for edge in follow(node):
+        for edge in follow(node) if node.op else ():
             parent, rule, saved = edge
             try:
                 share = raw = rule.run(grad, *saved)  # the chain rule
                 if share.shape != parent.shape or share.dtype is not parent.dtype:
                     share = fit(raw, node, edge)
             except Exception as error:
-                error.add_note(f"in {errors.describe_rule(node, rule)}")
+                where = describe_site(node.site)
+                error.add_note(f"in the rule for {rule.input!r} of {node} at {where}")
                 raise
             for watcher in mode.watchers:
                 watcher.backward(node, edge, grad, raw, share)
@@ -95,10 +95,8 @@ def fit(grad: Array, node: Node, edge: Edge) -> Array:
 def edges_of(retain_graph: bool | None, create_graph: bool, node: Node) -> Sequence[Edge]:
     """The usual `follow`: every edge. Unless the graph is retained, the node lets go of them."""
     op, edges = node.op, node.edges
-    if edges is None:
+    if op is None or edges is None:
         raise errors.graph_was_freed(node)
-    if op is None:
-        return edges
     if node.time < memory.last_write:
         memory.check_saved(node)
     if create_graph:
@@ -112,25 +110,24 @@ def edges_of(retain_graph: bool | None, create_graph: bool, node: Node) -> Seque
 def propagate(
     seeds: dict[Node, Array], follow: Follow, create_graph: bool, wanted: Container[Node] = ()
 ) -> dict[Node, Array]:
-    """Run a whole pass. Returns the gradients of the `wanted` nodes, and of those with a `.grad`.
+    """A whole pass. Returns the gradients of the `wanted` nodes, and of those with a `.grad`.
 
     Gradients are plain arrays, or Tensors under `create_graph`. The rules cannot tell which.
     """
     found = {}
     was_recording, mode.recording = mode.recording, create_graph
     try:
-        with np.errstate(all="ignore"):  # infinity and NaN are values here, not warnings
-            for node, grad in backpropagate(seeds, follow):
-                if node.keeper or node in wanted:
-                    found[node] = grad
+        for node, grad in backpropagate(seeds, follow):
+            if node.keeper or node in wanted:
+                found[node] = grad
     finally:
         mode.recording = was_recording
     return found
 
 
-def call_site() -> Site:
+def call_site(skipped: int = 2) -> Site:
     """Where the user's program called into this package, so that errors can name that line."""
-    frame = sys._getframe(2)
+    frame = sys._getframe(skipped)
     while frame.f_code.co_filename.startswith(PACKAGE) and frame.f_back:
         frame = frame.f_back
     return frame.f_code, frame.f_lasti

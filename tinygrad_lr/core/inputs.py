@@ -3,13 +3,11 @@
 import inspect
 from typing import Any
 
-import numpy as np
-
 from .. import backend
 from ..backend import dtypes
 from .tensor import Tensor, wrap
 
-NEED_CONVERTING = (np.ndarray, np.generic, list, complex, backend.Wrapper)
+PLAIN = {int, float, bool, tuple, str, type(None)}  # the usual options, which stay as they are
 
 
 def parameters_of(forward: Any) -> tuple[list[str], tuple[Any, ...], int | None]:
@@ -28,20 +26,18 @@ def bind(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, .
     return args
 
 
-def reconcile(op: Any, args: tuple[Any, ...]) -> tuple[tuple[Any, ...], list[Any]]:
-    """`prepare` in general. Only the inputs that have a rule are cast to one dtype."""
-    device = backend.meeting_place(op.name, [x._array for x in args if isinstance(x, Tensor)])
-    args = tuple([_converted(op, position, arg, device) for position, arg in enumerate(args)])
-    arrays = [x._array if isinstance(x, Tensor) else x for x in args]
+def reconcile(op: Any, args: tuple[Any, ...], arrays: list[Any]) -> tuple[Any, ...]:
+    """Bring `arrays` to one device, and those with a rule to one dtype. Returns `args`, moved."""
+    device, moved = backend.meeting_place(op.name, args), list(args)
+    for position, arg in enumerate(args):
+        if isinstance(arg, list) and position in op.rules:
+            raise TypeError(f"{op.name} takes tensors, not a list: wrap it in tl.tensor(...)")
+        if not isinstance(arg, Tensor):  # an array is copied, so that no later write reaches it
+            arrays[position] = arg = dtypes.as_operand(arg, device)
+            moved[position] = wrap(arg) if backend.is_array(arg) else arg
+        elif device != "cpu" and arg.device != device:
+            moved[position] = backend.transfer(arg, device)
+            arrays[position] = moved[position]._array
     later = range(len(op.parameters), len(args)) if op.variadic in op.rules else ()
     dtypes.promote(arrays, [*op.rules, *later], op.integers, device)
-    return args, arrays
-
-
-def _converted(op: Any, position: int, arg: Any, device: backend.Device) -> Any:
-    if isinstance(arg, Tensor):
-        return arg if arg.device == device else backend.transfer(arg, device)
-    if isinstance(arg, list) and position in op.rules:
-        raise TypeError(f"{op.name} takes tensors, not a list: wrap it in tl.tensor(...)")
-    value = dtypes.as_operand(arg, device)  # a copy, which a later write to `arg` cannot reach
-    return wrap(value) if backend.is_array(value) else value
+    return tuple(moved)

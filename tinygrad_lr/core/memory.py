@@ -22,8 +22,9 @@ def note_write(what: str, arrays: Iterable[Array], site: Site) -> None:
     for array in arrays:
         block = id(array) if array.base is None else owner(array)
         writes[block] = writes[id(array)] = write  # the second tells by which view it came
-        for follow in list(followers[block].values()) if block in followers else ():
-            follow()
+        if block in followers:
+            for follow in list(followers[block].values()):
+                follow()
 
 
 def check_saved(node: Any) -> None:

@@ -2,59 +2,58 @@
 
 from __future__ import annotations
 
-import contextvars
 import functools
 from collections.abc import Callable
 from typing import Any, overload
 
-import numpy as np
-
 from ..backend import HOST, Array
 from . import errors, inputs, rules
 from .graph import Edge, Node
-from .mode import mode
+from .mode import mode, quiet
 from .tensor import Tensor, operators, wrap
 
 Body = Callable[..., Array]
 Args = tuple[Any, ...]
+Known = dict[str, Any]  # all that a rule could name
 
-# Functions by which the rooms above may change what is recorded: amend(op, args, known) -> args.
-amendments: list[Callable[[Op, Args, dict[str, Any]], Args]] = []
-
-# Infinity and NaN are values here, not warnings. This is np.errstate at a tenth of its cost.
-quiet = contextvars.Context()
-quiet.run(np.seterr, all="ignore")
+# Functions by which the rooms above may change what `record` records. They return the arguments.
+amendments: list[Callable[[Op, Args, list[int], Known], Args]] = []
 
 
 def apply(op: Op, args: Args) -> Tensor:
     """Run an op on the arrays inside `args`, and record it if one of them requires grad."""
-    args, arrays = prepare(op, args)
+    args, arrays, tracked = prepare(op, args)
     try:
         out = quiet.copy().run(op.run, *arrays)
     except Exception as error:
         errors.raise_from_forward(op, arrays, error)
-    edges = record(op, args, arrays, {"out": out}) if mode.recording else []
-    result = wrap(out, Node(out, op, edges) if edges and out.dtype.kind == "f" else None)
+    node = None
+    if tracked and mode.recording and out.dtype.kind == "f":
+        node = Node(out, op, record(op, args, arrays, tracked, {"out": out}))
+    result = wrap(out, node)
     for watcher in mode.watchers:
         watcher.forward(op, args, result)
     return result
 
 
-def prepare(op: Op, args: Args) -> tuple[Args, list[Any]]:
-    """The arguments, and the same with arrays for tensors: on one device, and in one dtype."""
-    arrays, dtype = list(args), None
+def prepare(op: Op, args: Args) -> tuple[Args, list[Any], list[int]]:
+    """The arguments; the same as arrays of one device and dtype; and which require grad."""
+    arrays, tracked, dtype, alike = list(args), [], None, True
     for position, arg in enumerate(args):
         if isinstance(arg, Tensor):
             arrays[position] = array = arg._array
-            if not isinstance(array, HOST) or (dtype is not None and array.dtype is not dtype):
-                return inputs.reconcile(op, args)
+            if arg._node is not None:
+                tracked.append(position)
+            alike = alike and isinstance(array, HOST) and (dtype is None or array.dtype is dtype)
             dtype = array.dtype
-        elif isinstance(arg, inputs.NEED_CONVERTING):
-            return inputs.reconcile(op, args)
-    return (args, arrays) if dtype is not None and dtype.kind == "f" else inputs.reconcile(op, args)
+        elif type(arg) not in inputs.PLAIN:
+            alike = False
+    if not alike or dtype is None or dtype.kind != "f":
+        args = inputs.reconcile(op, args, arrays)
+    return args, arrays, tracked
 
 
-def record(op: Op, args: Args, arrays: list[Any], known: dict[str, Any]) -> list[Edge]:
+def record(op: Op, args: Args, arrays: list[Any], tracked: list[int], known: Known) -> list[Edge]:
     """An edge to each input that requires grad. It saves what its rule names, and no more."""
     known.update(zip(op.parameters, arrays))
     if op.variadic is not None:
@@ -62,14 +61,13 @@ def record(op: Op, args: Args, arrays: list[Any], known: dict[str, Any]) -> list
     for name in op.shapes:
         known[f"{name}_shape"] = getattr(known[name], "shape", ())
     for amend in amendments:
-        args = amend(op, args, known)
+        args = amend(op, args, tracked, known)
     edges = []
-    for position, arg in enumerate(args):
-        if isinstance(arg, Tensor) and arg._node is not None:
-            rule = op.rules.get(position) or rules.rule_for(op, position)
-            if op.variadic is not None:
-                known["position"] = rule.index
-            edges.append((arg._node, rule, tuple(map(known.get, rule.needs))))
+    for position in tracked:
+        rule = op.rules.get(position) or rules.rule_for(op, position)
+        if op.variadic is not None:
+            known["position"] = rule.index
+        edges.append((args[position]._node, rule, [*map(known.get, rule.needs)]))
     return edges
 
 

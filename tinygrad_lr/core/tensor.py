@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import weakref
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -15,12 +15,9 @@ from . import errors
 from .graph import Node, call_site, edges_of, propagate
 from .memory import note_write
 from .methods import Methods
-from .mode import mode, recording
+from .mode import mode, quiet, recording
 
-if TYPE_CHECKING:
-    from .op import Op
-
-operators: dict[str, Op] = {}  # each op that was declared with a symbol, as in @op(operator="*")
+operators: dict[str, Any] = {}  # each op that was declared with a symbol, as in @op(operator="*")
 
 
 class Tensor(Methods, Wrapper):
@@ -85,7 +82,7 @@ class Tensor(Methods, Wrapper):
         for watcher in mode.watchers:
             watcher.backward_begins([self])
         follow = functools.partial(edges_of, retain_graph, create_graph)
-        accumulate(propagate({self._node: start}, follow, create_graph))
+        accumulate(quiet.copy().run(propagate, {self._node: start}, follow, create_graph))
 
     def requires_grad_(self, requires_grad: bool = True) -> Tensor:
         """Make this tensor a leaf of the graph, whose `.grad` backward fills; or stop that."""

@@ -11,7 +11,7 @@ import numpy as np
 from ..autograd.watchers import Watcher
 from ..backend import Array, Shape, context
 from ..backend.trees import leaves, tree_map
-from ..core.op import Args, Op, amendments, op
+from ..core.op import Args, Known, Op, amendments, op
 from ..core.tensor import Tensor, wrap
 from ..views.links import pin, root_of
 from .batched import Batched
@@ -90,17 +90,16 @@ def shared_by_samples_grad(grad: Array, batches: tuple[Batch, ...]) -> Array:
     return grad
 
 
-def _share_inputs(op: Op, args: Args, known: dict[str, Any]) -> Args:
+def _share_inputs(op: Op, args: Args, tracked: list[int], known: Known) -> Args:
     """Record that every sample used the same value, where an op mixes it with a batch."""
     out = known["out"]
     made = [b for x in out for b in _batches(x)] if isinstance(out, tuple) else _batches(out)
     shared = list(args)
-    for position, x in enumerate(args):
-        if isinstance(x, Tensor) and x._node is not None:
-            if x._node.op is _shared_by_samples:  # a rule saved it; that node is for one use only
-                x = shared[position] = wrap(x._array, x._node.edges[0][0])  # type: ignore[index]
-            if made and (lacking := tuple(batch for batch in made if not batch.is_in(x))):
-                shared[position] = _shared_by_samples(x, lacking)
+    for i in tracked:
+        if shared[i]._node.op is _shared_by_samples:  # a rule saved it, but it is for one use only
+            shared[i] = wrap(shared[i]._array, shared[i]._node.edges[0][0])
+        if made and (lacking := tuple(batch for batch in made if not batch.is_in(args[i]))):
+            shared[i] = _shared_by_samples(shared[i], lacking)
     return tuple(shared)
 
 

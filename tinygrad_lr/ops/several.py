@@ -16,8 +16,8 @@ import numpy as np
 from ..backend import Array, trees
 from ..core import errors, rules
 from ..core.graph import Edge, Node
-from ..core.mode import mode
-from ..core.op import Args, Body, Op, prepare, quiet, record
+from ..core.mode import mode, quiet
+from ..core.op import Args, Body, Op, prepare, record
 from ..core.rules import Rule
 from ..core.tensor import Tensor, wrap
 
@@ -36,13 +36,13 @@ class SeveralOp(Op):
 
     def apply(self, args: Args) -> Any:
         """The engine's `apply`, for any number of results."""
-        args, arrays = prepare(self, args)
+        args, arrays, tracked = prepare(self, args)
         try:
             known = self.named(quiet.copy().run(self.run, *arrays))
         except Exception as error:
             errors.raise_from_forward(self, arrays, error)
         out = known["out"]
-        edges = record(self, args, arrays, known) if mode.recording else []
+        edges = record(self, args, arrays, tracked, known) if tracked and mode.recording else []
         edges = SharedWork(edges) if any(isinstance(x, JointRule) for _, x, _ in edges) else edges
         if not isinstance(out, tuple):
             result: Any = wrap(out, Node(out, self, edges) if edges and is_float(out) else None)

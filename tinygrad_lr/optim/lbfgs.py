@@ -5,7 +5,7 @@ from typing import Any
 
 from .. import backend
 from ..backend import Array
-from ..core.op import quiet
+from ..core.mode import quiet
 from ..core.tensor import Tensor, wrap
 from ..ops.creation import zeros_like
 from ..ops.grad_modes import enable_grad, no_grad

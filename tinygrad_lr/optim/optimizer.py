@@ -11,7 +11,7 @@ from .. import backend
 from ..backend import Array
 from ..core.graph import call_site
 from ..core.memory import note_write
-from ..core.op import quiet
+from ..core.mode import quiet
 from ..core.tensor import Tensor, wrap
 from ..nn.staleness import check_fresh, lend
 from ..ops.grad_modes import enable_grad

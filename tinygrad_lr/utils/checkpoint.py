@@ -10,7 +10,7 @@ from ..autograd.watchers import Undo
 from ..backend import Wrapper, default_generator
 from ..backend.trees import leaves, rebuild, tree_map
 from ..core.graph import Edge, Node, edges_of, propagate
-from ..core.mode import clock, mode, recording
+from ..core.mode import clock, mode, quiet, recording
 from ..core.op import Op
 from ..core.tensor import Tensor, wrap
 from ..ops.comparisons import allclose
@@ -85,7 +85,7 @@ def _until(since: int, seeds: Any, wanted: Iterable[Node], create_graph: bool) -
     def follow(node: Node) -> list[Edge]:
         return [(end_at(x), rule, saved) for x, rule, saved in edges_of(None, create_graph, node)]
 
-    found = propagate(seeds, follow, create_graph, set(map(end_at, wanted)))
+    found = quiet.copy().run(propagate, seeds, follow, create_graph, set(map(end_at, wanted)))
     return {node: found[end] for node, end in ends.items() if end in found}
 
 

@@ -3,14 +3,18 @@
 A write to that array cannot be noticed, so what the graph saves from it is a copy.
 """
 
+import functools
+import weakref
 from typing import Any
 
 import numpy as np
 
 from ..backend import Array, copy
-from ..core.op import Args, Op, amendments
+from ..core.op import Args, Known, Op, amendments
 from ..core.tensor import Tensor, wrap
 from .links import pin
+
+_loans: dict[int, Any] = {}  # those that are alive. While there are none, no op has to look.
 
 
 class Loan:
@@ -18,6 +22,7 @@ class Loan:
 
     def __init__(self, array: Array) -> None:
         self.base, self.__array_interface__ = array, array.__array_interface__
+        _loans[id(self)] = weakref.ref(self, functools.partial(_loans.pop, id(self)))
 
 
 def can_borrow(array: Array) -> bool:
@@ -46,12 +51,11 @@ def safe_to_keep(value: Any) -> Any:
     return value
 
 
-def _save_copies(op: Op, args: Args, known: dict[str, Any]) -> Args:
-    needs: set[str] = set()
-    for position, x in enumerate(args):
-        if isinstance(x, Tensor) and x._node is not None:
-            rule = op.rules.get(min(position, len(op.parameters) - 1))
-            needs.update(rule.needs if rule else ())
-    for name in needs & known.keys():
+def _save_copies(op: Op, args: Args, tracked: list[int], known: Known) -> Args:
+    if not _loans:
+        return args
+    last = len(op.parameters) - 1
+    rules = [op.rules.get(min(position, last)) for position in tracked]
+    for name in known.keys() & {name for rule in rules if rule for name in rule.needs}:
         known[name] = safe_to_keep(known[name])
     return args

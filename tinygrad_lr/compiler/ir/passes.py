@@ -7,7 +7,7 @@ import numpy as np
 
 from ... import backend
 from ...backend.dispatch import EFFECTS
-from ...core.op import quiet
+from ...core.mode import quiet
 from .program import Body, Program, Value, result
 
 SMALL = 4096  # elements in a constant that is worth computing ahead

@@ -7,7 +7,7 @@ import numpy as np
 from ... import backend
 from ...core.graph import call_site
 from ...core.memory import note_write
-from ...core.op import quiet
+from ...core.mode import quiet
 from ...core.tensor import Tensor, wrap
 from ...ops.creation import zeros
 from ...ops.grad_modes import no_grad

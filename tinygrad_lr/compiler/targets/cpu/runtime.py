@@ -10,7 +10,7 @@ import numpy as np
 
 from ....backend import Array
 from ....backend.random import sample
-from ....core.op import quiet
+from ....core.mode import quiet
 from ...ir import draws, passes
 from ...ir.program import Program, Value
 from ...kernels import arena

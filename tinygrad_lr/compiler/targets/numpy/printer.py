@@ -14,7 +14,7 @@ import numpy as np
 from .... import backend
 from ....backend import Array, primitives
 from ....backend.dispatch import VIEWS
-from ....core.op import quiet
+from ....core.mode import quiet
 from ...ir.program import Body, Program, Value, filled, result
 
 # Each operator with how tightly it binds. An atom, such as a name or a call, binds at 9.

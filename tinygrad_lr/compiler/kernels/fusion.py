@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -48,6 +49,13 @@ class Kernel:
         inside = {member.target.buffer for member in self.members}
         reads = [x for m in self.members for x in m.sources if x.buffer not in inside]
         return reads + [member.target for member in self.members if member.stored]
+
+    def extent(self, access: Access) -> tuple[int, ...]:
+        """The sizes of the loops, with 1 for those that leave an access where it is."""
+        return tuple(size if stride else 1 for size, stride in zip(self.sizes, access.strides))
+
+    def turns(self, loops: Iterable[int]) -> int:
+        return math.prod(self.sizes[i] for i in loops)
 
     def absorb(self, loop: Loop) -> bool:
         """Take in the loop that makes a source, if each turn uses one new element of that."""
@@ -106,11 +114,7 @@ class Kernel:
     def follow_memory(self) -> None:
         """Order the loops so that the innermost runs along memory, and merge those that can be."""
         touched = self.touched
-
-        def extent(access: Access) -> int:
-            return math.prod(size for size, stride in zip(self.sizes, access.strides) if stride)
-
-        leader = max(touched, key=extent)
+        leader = max(touched, key=lambda access: math.prod(self.extent(access)))
         order = [i for i, size in enumerate(self.sizes) if size > 1]
         order.sort(
             key=lambda i: -abs(leader.strides[i]) or -max(abs(x.strides[i]) for x in touched)
@@ -183,8 +187,7 @@ def drop_fills(tasks: list[Any]) -> list[Any]:
     for before, task in itertools.pairwise(tasks):
         if isinstance(before, Kernel) and isinstance(task, Kernel):
             root, target = task.members[-1].loop, task.members[-1].target
-            kept = tuple(n if stride else 1 for n, stride in zip(task.sizes, target.strides))
-            whole = covers(kept, tuple(target.strides), target.buffer.array.size)
+            whole = covers(task.extent(target), tuple(target.strides), target.buffer.array.size)
             filled = before.members[-1].target.buffer is target.buffer
             if root.combine and not root.indirect and whole and filled:
                 task.starts = True

@@ -245,6 +245,13 @@ def _rearranged(to: Lowering, step: Value, x: Value, *options: Any) -> View:
     return view
 
 
+def _windows(to: Lowering, step: Value, x: Value, *options: Any) -> View:
+    """Each element is read many times, so it pays to put them in the order of the windows."""
+    view = to.view(x)
+    in_order = [stride for stride in view.strides if stride][-1:] == [1]
+    return (view if in_order else to.copy(view)).seen(backend.windows, *options)
+
+
 def _reduce(to: Lowering, step: Value, x: Value, name: str, axes: Shape, keepdims: bool) -> View:
     source, combine = to.view(x), COMBINE[name]
     shape = tuple(1 if axis in axes else n for axis, n in enumerate(x.shape))
@@ -367,6 +374,7 @@ def _total(to: Lowering, step: Value, x: Value, axes: Shape, keepdims: bool) -> 
 RULES: dict[Any, Any] = {
     **dict.fromkeys(VIEWS, _rearranged),
     filled: lambda to, step, shape, value, dtype, device: to.view(value, dtype).spread(shape),
+    backend.windows: _windows,
     counting: _counting,
     np.where: _where,
     backend.cast: lambda to, step, x, dtype: _map(to, step, "copy", [x], [step.dtype]),

@@ -6,10 +6,8 @@ from dataclasses import dataclass
 from ...kernels.fusion import Access, Kernel, literal
 from ...kernels.statements import Buffer
 from .nests import vector_bytes
-from .products import panel
-from .tiles import Tiled
+from .tiles import CACHED, Tiled
 
-CACHED = 1 << 18  # bytes that stay in a core's own cache, beside what else it works on
 RUN = 64  # elements in a row, below which a part is not worth a call
 TERMS = 16  # that a partial sum adds up at least; in a product, 16 times as many for each lane
 
@@ -91,10 +89,10 @@ def cuts(kernel: Kernel, threads: int) -> list[Cut]:
 
 def _loop_grains(kernel: Kernel) -> dict[int, int]:
     target, size = kernel.members[-1].target, math.prod(kernel.sizes)
+    large = [x for x in kernel.touched if math.prod(kernel.extent(x)) > RUN * RUN]
     grains = {}
     for i, turns in enumerate(kernel.sizes):
-        run = math.prod(kernel.sizes[i + 1 :])
-        grains[i] = math.ceil(RUN / run) if size > RUN * RUN else 1
+        grains[i] = max([1, *(math.ceil(RUN / abs(x.strides[i])) for x in large if x.strides[i])])
         if not target.strides[i]:
             terms = size // turns // target.buffer.array.size or 1
             grains[i] = max(grains[i], math.ceil(TERMS / terms))
@@ -105,19 +103,19 @@ def _tiled_grains(kernel: Tiled, threads: int) -> dict[int, int]:
     """Each part reads all of one source, so that should be the smaller."""
     sizes, (target, _, second) = kernel.sizes, kernel.accesses
     lane, array = len(sizes) - 1, target.buffer.array
-    folds, terms = not target.strides[lane], math.prod(sizes[i] for i in kernel.summed)
+    folds, terms = kernel.folds, kernel.turns(kernel.summed)
     grains = dict.fromkeys(kernel.moving(True, True, True), 1)
     least = 16 * TERMS * (4 if folds else 1)
     if array.nbytes <= CACHED and terms >= 4 * least:
         grains |= {i: math.ceil(least * sizes[i] / terms) for i in kernel.summed}
     rows = {i: 16 if sizes[i] >= 64 else 4 for i in kernel.moving(True, False, True)}
     columns = dict.fromkeys(kernel.moving(False, True, True), 4 if folds else 1)
-    shared = math.prod(sizes[i] for i in (*kernel.summed, *columns))
+    shared = kernel.turns([*kernel.summed, *columns])
     small = min(shared, second.buffer.array.size) * array.itemsize <= CACHED
     for side in (rows, columns) if small else (columns, rows):
         grains |= side
         if lane in grains:
-            grains[lane] = math.ceil(grains[lane] / panel(array.dtype)) * panel(array.dtype)
+            grains[lane] = math.ceil(grains[lane] / kernel.panel) * kernel.panel
         safe = [i for i in side if Cut(kernel, i, sizes[i], 1, False).is_safe]
         if any(sizes[i] / grains[i] >= 2 * threads for i in safe):
             break

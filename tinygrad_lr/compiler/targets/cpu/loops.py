@@ -96,8 +96,8 @@ class LoopWriter(Writer):
     def _reduction(self, others: list[int]) -> None:
         """The inner loops, along which the target does not move, add up in a register."""
         inner = [i for i in self.summed if i != self.lane]
-        if self.lane not in self.summed and self.turns(self.own) > CACHED:
-            while self.turns(inner) > FEW_TURNS:
+        if self.lane not in self.summed and self.kernel.turns(self.own) > CACHED:
+            while self.kernel.turns(inner) > FEW_TURNS:
                 del inner[0]
         outer = [i for i in others if i not in inner]
         start = self.scalars.constant(self.root.loop.initial, self.root.target.buffer.array.dtype)

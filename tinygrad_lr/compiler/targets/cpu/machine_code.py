@@ -54,18 +54,29 @@ class MachineCode:
         )
 
 
+@functools.cache
 def features() -> str:
     """The instruction sets that code is made for, as in "+avx2,-avx512f"."""
     return binding.get_host_cpu_features().flatten()
 
 
 def optimised(module: Any, machine: Any) -> Any:
-    """A module after LLVM's passes, which vectorise its loops."""
+    """A module after LLVM's passes."""
     parsed = binding.parse_assembly(str(module))
     parsed.triple, parsed.data_layout = machine.triple, str(machine.target_data)
     parsed.verify()
-    passes = binding.create_pass_builder(machine, binding.create_pipeline_tuning_options(3))
-    passes.getModulePassManager().run(parsed, passes)
+    passes = binding.create_new_module_pass_manager()
+    import os
+
+    if os.environ.get("P") == "O1":
+        b = binding.create_pass_builder(machine, binding.create_pipeline_tuning_options(1))
+        b.getModulePassManager().run(parsed, b)
+        return parsed
+    for name in os.environ.get("P", "sroa,simplify_cfg,loop_rotate").split(","):
+        getattr(passes, f"add_{name}_pass")()
+    passes.run(
+        parsed, binding.create_pass_builder(machine, binding.create_pipeline_tuning_options())
+    )
     return parsed
 
 

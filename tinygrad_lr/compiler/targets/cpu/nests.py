@@ -1,8 +1,7 @@
 """What the writers of kernels share: loops in steps of a vector, and strided reads and writes."""
 
 import contextlib
-import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from llvmlite import ir
@@ -60,9 +59,6 @@ class Writer:
     def write(self) -> None:
         raise NotImplementedError
 
-    def turns(self, loops: Iterable[int]) -> int:
-        return math.prod(self.sizes[i] for i in loops)
-
     @contextlib.contextmanager
     def loops(self, loops: list[int]) -> Iterator[None]:
         """Write whole loops, one inside another."""
@@ -115,23 +111,24 @@ class Writer:
 
     def load(self, pointer: Any, stride: int, count: int) -> Any:
         """`count` elements that lie `stride` apart. Spare lanes repeat the first."""
-        if stride in (0, 1):
-            place, width = self._vector_at(pointer, count if stride else 1)
-            return self.resized(self.b.load(place, align=width), self.lanes)
-        return self.joined([self.b.load(self.moved(pointer, i * stride)) for i in range(count)])
+        if stride == 1 and count > 1:
+            return self.resized(self.b.load(self._vector_at(pointer, count), align=1), self.lanes)
+        places = [self.moved(pointer, i * stride) for i in range(count if stride else 1)]
+        return self.joined([self.b.load(place) for place in places])
 
     def store(self, value: Any, pointer: Any, stride: int, count: int) -> None:
-        if stride == 1 or count == 1:
-            self.b.store(self.resized(value, count), *self._vector_at(pointer, count))
+        if stride == 1 and count > 1:
+            self.b.store(self.resized(value, count), self._vector_at(pointer, count), align=1)
             return
         for i in range(count):
             self.b.store(self.b.extract_element(value, INT(i)), self.moved(pointer, i * stride))
 
     def joined(self, elements: list[Any]) -> Any:
-        vector = ir.VectorType(elements[0].type, len(elements))(ir.Undefined)
+        vector = ir.VectorType(elements[0].type, self.lanes)(ir.Undefined)
         for i, element in enumerate(elements):
             vector = self.b.insert_element(vector, element, INT(i))
-        return self.resized(vector, self.lanes)
+        order = [i if i < len(elements) else 0 for i in range(self.lanes)]
+        return ssa.shuffle(self.b, vector, vector, order)
 
     def resized(self, vector: Any, count: int) -> Any:
         old = vector.type.count
@@ -143,9 +140,8 @@ class Writer:
         order = [i if i < count else self.lanes + i for i in range(self.lanes)]
         return vector if count == self.lanes else ssa.shuffle(self.b, vector, filler, order)
 
-    def _vector_at(self, pointer: Any, count: int) -> tuple[Any, int]:
-        """A pointer to `count` elements at once, and an alignment that always holds."""
-        return self.b.bitcast(pointer, ir.VectorType(pointer.type.pointee, count).as_pointer()), 1
+    def _vector_at(self, pointer: Any, count: int) -> Any:
+        return self.b.bitcast(pointer, ir.VectorType(pointer.type.pointee, count).as_pointer())
 
     def _times(self, index: Any, factor: int) -> Any:
         return index if factor == 1 else self.b.mul(index, INDEX(factor), flags=["nsw"])

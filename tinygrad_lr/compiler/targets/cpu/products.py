@@ -5,57 +5,54 @@ strides, so the product can take the copy's loops as its own and read the window
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ...kernels.fusion import Access, Kernel, literal
 from ...kernels.lowering import Lowering
 from ...kernels.statements import Buffer, Loop, Statement, View, allocate
-from .nests import vector_bytes
-from .tiles import Tiled, registers
+from .tiles import CACHED, Tiled
 
 SMALL = 2000  # multiplications, below which a product is a loop, and fuses with its neighbours
-RUN = 8  # contiguous elements, below which the copy that gathers them is worth keeping
-FOLDING = 16  # terms in a sum for each use of a number, above which folding beats transposing
-REUSE, FAR = 48, 1024  # a source that is used so often, with rows so many bytes apart, is packed
+COPY = 8  # the multiply-adds that take as long as copying an element
+FOLDING = 16  # terms in a sum for each use of an element, above which folding beats transposing
+REUSE, FAR = 32, 1024  # a source that is used so often, with terms so many bytes apart, is packed
 
 
 @dataclass(eq=False)
 class Contraction(Statement):
     """`target = sum(sources[0] * sources[1])` over the axes along which the target does not move.
 
-    All its views have one shape, and the lanes run along the last axis.
+    All its views have one shape. Once it is planned, the lanes run along the last axis.
     """
 
     adds: bool = False  # to what the target holds
     is_pure = True
 
     def kernel(self) -> Tiled:
-        dtypes = [self.target.dtype] * 2
-        kernel = Tiled(Loop(self.target, self.sources, "multiply", dtypes, "add", 0))
+        kernel = Tiled(Loop(self.target, self.sources, "multiply", combine="add", initial=0))
         kernel.starts = not self.adds
         return kernel
 
-
-def panel(dtype: np.dtype) -> int:
-    """The elements across a tile of the usual shape."""
-    return registers() // 8 * vector_bytes() // dtype.itemsize
+    def like(self, kernel: Tiled) -> "Contraction":
+        target, *sources = (_view(x, tuple(kernel.sizes)) for x in kernel.accesses)
+        return Contraction(target, sources, self.adds)
 
 
 def multiply(to: Lowering, a: View, b: View, out: View) -> None:
     """out = a @ b"""
     (rows, columns), inner = out.shape[-2:], a.shape[-1]
     small = rows * inner * columns <= SMALL * (16 if min(rows, columns) == 1 else 1)
-    if small or inner == 1 or rows * columns == 1:
+    # With one row or column nothing is reused, and a loop reads the matrix in the order it lies.
+    streams = inner > 64 and 1 in (rows * b.strides[-1], columns * a.strides[-2])
+    if small or streams or inner == 1 or rows * columns == 1:
         to.multiply_by_loops(a, b, out)
         return
     a, b = (x if literal(x.buffer) is None else to.copy(x) for x in (a, b))  # tiles read memory
-    shape = (*out.shape[:-1], inner, columns)
-    views = [
-        x.seen(np.expand_dims, axis).spread(shape) for x, axis in ((out, -2), (a, -1), (b, -3))
-    ]
-    to.statements.append(Contraction(views[0], views[1:]))
+    shape, views = (*out.shape[:-1], inner, columns), ((out, -2), (a, -1), (b, -3))
+    target, *sources = (x.seen(np.expand_dims, axis).spread(shape) for x, axis in views)
+    to.statements.append(Contraction(target, sources))
 
 
 def refine(statements: list[Statement]) -> list[Statement]:
@@ -63,113 +60,107 @@ def refine(statements: list[Statement]) -> list[Statement]:
     made: dict[Buffer, Statement] = {}
     refined: list[Statement] = []
     for statement in statements:
-        new: list[Statement] = [statement]
         if isinstance(statement, Contraction):
-            new = _planned(_reading_through(statement, made))
-        elif _is_overlap(statement):
-            (values,) = statement.sources
-            if isinstance(product := made.get(values.buffer), Contraction):
-                kernel = _reading_through(product, made)
-                kernel.starts = False
-                new = _planned(kernel) if _redirect(kernel, 0, values, statement.target) else new
+            for i, source in enumerate(statement.sources, 1):
+                if (copy := _as_copy(made.get(source.buffer))) and copy.is_map:
+                    statement = _through(statement, i, copy.target, copy.sources[0]) or statement
+        elif (copy := _as_copy(statement)) and copy.combine == "add" and not _is_sum(copy):
+            product = made.get(copy.sources[0].buffer)
+            if isinstance(product, Contraction):
+                adding = replace(product, adds=True)
+                statement = _through(adding, 0, copy.sources[0], copy.target) or statement
         made[statement.target.buffer] = statement
-        refined += new
+        refined += _planned(statement) if isinstance(statement, Contraction) else [statement]
     return refined
 
 
-def _is_overlap(statement: Statement) -> bool:
-    """Whether it adds elements to places that may coincide, other than by a plain sum."""
-    adds = isinstance(statement, Loop) and statement.combine == "add"
-    view = statement.target
-    return (
-        adds
-        and all(s or n == 1 for n, s in zip(view.shape, view.strides))
-        and _moves_runs(statement)
-    )
+def _as_copy(statement: Statement | None) -> Loop | None:
+    """The statement, if all that it does is to move elements from some strides to others."""
+    if isinstance(statement, Loop) and statement.function == "copy" and not statement.indirect:
+        (source,) = statement.sources
+        if source.dtype == statement.target.dtype and literal(source.buffer) is None:
+            return statement
+    return None
 
 
-def _moves_runs(statement: Statement | None) -> bool:
-    """Whether this is a plain copy between strides, which keeps runs of elements together."""
-    if not isinstance(statement, Loop) or statement.function != "copy" or statement.indirect:
-        return False
-    kernel = Kernel(statement)
-    kernel.follow_memory()
-    runs = [
-        n
-        for n, *steps in zip(kernel.sizes, *(x.strides for x in kernel.accesses))
-        if steps == [1, 1]
-    ]
-    return statement.target.dtype == statement.sources[0].dtype and max(runs, default=0) >= RUN
+def _is_sum(loop: Loop) -> bool:
+    return any(n > 1 and not stride for n, stride in zip(loop.target.shape, loop.target.strides))
 
 
-def _reading_through(product: Contraction, made: dict[Buffer, Statement]) -> Tiled:
-    kernel = product.kernel()
-    for position, source in enumerate(product.sources, 1):
-        copy = made.get(source.buffer)
-        if isinstance(copy, Loop) and copy.is_map and _moves_runs(copy):
-            _redirect(kernel, position, copy.target, copy.sources[0])
-    return kernel
-
-
-def _redirect(kernel: Tiled, position: int, dense: View, strided: View) -> bool:
-    """Make an access to all of `dense` go to the same elements of `strided`, if strides allow."""
-    copy = Kernel(Loop(dense, [strided]))
+def _through(product: Contraction, i: int, dense: View, strided: View) -> Contraction | None:
+    """The product with `strided` for its view `i`, of all of `dense`, if that can be and pays."""
+    kernel, copy = product.kernel(), Kernel(Loop(dense, [strided]))
     copy.follow_memory()
-    access, (old, new) = kernel.accesses[position], copy.accesses
-    moving = tuple(n if stride else 1 for n, stride in zip(kernel.sizes, access.strides))
-    if not (dense.is_whole and _view(access, moving).is_whole and kernel.split_like(access, old)):
-        return False
+    access, (old, new) = kernel.accesses[i], copy.accesses
+    distinct = _view(access, kernel.extent(access))
+    if not (dense.is_whole and distinct.is_whole and kernel.split_like(access, old)):
+        return None
     vars(access).update(vars(kernel.translated(new, old, access)))
-    return True
+    joined, saved = product.like(kernel), COPY * dense.array.size / math.prod(kernel.sizes)
+    return joined if _cost(_arranged(joined)) <= _cost(_arranged(product)) + saved else None
 
 
-def _planned(kernel: Tiled) -> list[Statement]:
-    """Choose the loop for the lanes, and pack the source that is read along it if that pays."""
+def _cost(kernel: Tiled) -> float:
+    """The time for each useful multiply-add: lanes may be left empty, or need a copy to fill."""
+    (target, _, second), size = kernel.accesses, kernel.sizes[-1]
+    strided = second.strides[-1] not in (0, 1)
+    cost = math.ceil(size / kernel.lanes) * kernel.lanes / size
+    return cost + strided * 2 * COPY / kernel.reuse(second) if target.strides[-1] < 2 else math.inf
+
+
+def _arranged(product: Contraction) -> Tiled:
+    """Its kernel, with the loop for the lanes last, and second the source that moves along that."""
+    kernel = product.kernel()
     kernel.follow_memory()
     member, sizes = kernel.members[0], kernel.sizes
-    kept = [i for i, stride in enumerate(member.target.strides) if stride]
-    lane = min(kept, key=lambda i: member.target.strides[i])
+    lane = min(kernel.kept, key=lambda i: (member.target.strides[i], -sizes[i]))
     if member.sources[0].strides[lane]:
         member.sources.reverse()
     first, second = member.sources
-    lanes = vector_bytes() // second.buffer.array.itemsize
-    reuse = math.prod(sizes[i] for i in kept if not second.strides[i])
-    along = [i for i in kernel.summed if first.strides[i] == second.strides[i] == 1]
-    along = [i for i in along if sizes[i] >= lanes]
-    strided = second.strides[lane] not in (0, 1)
-    terms = math.prod(sizes[i] for i in kernel.summed)
-    folds = bool(along) and (strided or sizes[lane] < lanes) and terms > FOLDING * reuse
-    lane = along[0] if folds else lane
+    reuse = kernel.reuse(second)
+    awkward = sizes[lane] < kernel.lanes or (second.strides[lane] not in (0, 1) and reuse < REUSE)
+    if awkward and kernel.turns(kernel.summed) > FOLDING * reuse:
+        along = [i for i in kernel.summed if first.strides[i] == second.strides[i] == 1]
+        lane = next((i for i in along if sizes[i] >= kernel.lanes), lane)
     kernel.reorder([*kernel.loops_except(lane), lane])
-    packs = not folds and (strided or (reuse >= REUSE and _is_scattered(kernel, second)))
-    packing = [_packed(kernel, second)] if packs else []
-    target, *sources = (_view(x, tuple(kernel.sizes)) for x in kernel.accesses)
-    return [*packing, Contraction(target, sources, adds=not kernel.starts)]
+    return kernel
+
+
+def _planned(product: Contraction) -> list[Statement]:
+    """The product, after copies of the sources that lie badly for it."""
+    kernel, packing = _arranged(product), []
+    first, second = kernel.members[0].sources
+    if kernel.folds:
+        return [product.like(kernel)]
+    if second.strides[-1] not in (0, 1) or _is_scattered(kernel, second):
+        if kernel.sizes[-1] % kernel.panel == 0:  # then each panel can be contiguous
+            kernel.split(len(kernel.sizes) - 1, kernel.panel)
+        packing.append(_packed(kernel, second, [*kernel.summed, len(kernel.sizes) - 1]))
+    panels = kernel.reuse(first) / min(kernel.sizes[-1], kernel.panel)  # each reads all of `first`
+    if panels >= 4 and first.buffer.array.nbytes > 2 * CACHED and _is_scattered(kernel, first):
+        packing.append(_packed(kernel, first, kernel.summed))
+    return [*packing, product.like(kernel)]
 
 
 def _is_scattered(kernel: Tiled, source: Access) -> bool:
-    """Whether a panel's rows lie so far apart that they compete for a few lines of the cache."""
+    """Whether terms that are used often lie so far apart that they compete for the cache."""
     array = source.buffer.array
-    size = math.prod(n for n, stride in zip(kernel.sizes, source.strides) if stride)
-    nearest = min(abs(source.strides[i]) for i in kernel.summed)
-    return size <= array.size and nearest * array.itemsize >= FAR  # windows would grow
+    nearest = min(abs(source.strides[i]) for i in kernel.summed) * array.itemsize
+    overlapping = math.prod(kernel.extent(source)) > array.size  # as windows are: they would grow
+    return kernel.reuse(source) >= REUSE and nearest >= FAR and not overlapping
 
 
-def _packed(kernel: Tiled, source: Access) -> Loop:
-    """Redirect a source to a copy in which each panel is contiguous. Returns that copy."""
-    dtype = source.buffer.array.dtype
-    if kernel.sizes[-1] % panel(dtype) == 0:
-        kernel.split(len(kernel.sizes) - 1, panel(dtype))
-    shape = tuple(n if stride else 1 for n, stride in zip(kernel.sizes, source.strides))
-    *outer, lane = range(len(shape))
-    packed = allocate(shape, dtype, (*sorted(outer, key=kernel.summed.__contains__), lane))
+def _packed(kernel: Tiled, source: Access, inner: list[int]) -> Loop:
+    """Redirect a source to a copy in which the `inner` loops come last. Returns that copy."""
+    dtype, shape = source.buffer.array.dtype, kernel.extent(source)
+    packed = allocate(shape, dtype, (*(i for i in range(len(shape)) if i not in inner), *inner))
     copy = Loop(packed, [_view(source, shape)], dtypes=[dtype])
     source.buffer, source.offset, source.strides = packed.buffer, 0, list(packed.strides)
     return copy
 
 
 def _view(access: Access, shape: tuple[int, ...]) -> View:
-    array = access.buffer.array
-    start = np.lib.stride_tricks.as_strided(array, (2,), (access.offset * array.itemsize,))[1:]
+    array, as_strided = access.buffer.array, np.lib.stride_tricks.as_strided
+    start = as_strided(array, (2,), (access.offset * array.itemsize,))[1:]
     strides = [stride * array.itemsize for stride in access.strides]
-    return View(access.buffer, np.lib.stride_tricks.as_strided(start, shape, strides))
+    return View(access.buffer, as_strided(start, shape, strides))

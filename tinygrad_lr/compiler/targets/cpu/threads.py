@@ -24,7 +24,7 @@ from .ssa import BYTES, INDEX, INT, VOID
 
 SETTINGS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 MOST = 64
-PAUSES, PATIENCE = 32, 400  # spins before each yield, and yields before sleep: about 0.5 ms
+PAUSES, PATIENCE = 32, 400  # a helper's spins before each yield, and its yields before it sleeps
 
 JOB = ir.FunctionType(VOID, [INDEX, INDEX, BYTES.as_pointer()])  # (thread, part, pointers)
 # Each thread has a desk with these fields. The caller's is the first, and is BUSY during a job.
@@ -138,7 +138,8 @@ class Pool:
         with self._helpers(threads) as helper:
             self._change(helper, OFFERED, IDLE)
             with self._forever() as leave_if:
-                self._spin(lambda: leave_if(b.not_(self._is(helper, BUSY))))
+                # A yield may cost the caller a whole time slice, so it first waits out a part.
+                self._spin(PAUSES * PATIENCE, lambda: leave_if(b.not_(self._is(helper, BUSY))))
         b.store_atomic(INDEX(IDLE), self._field(me, STATE), "release", 8)
 
     def _work(self, me: Any) -> None:
@@ -147,16 +148,16 @@ class Pool:
         with self._forever():
             with self._forever() as leave_if:
                 with ssa.loop(b, PATIENCE):
-                    self._spin(lambda: leave_if(self._is(me, OFFERED)))
+                    self._spin(PAUSES, lambda: leave_if(self._is(me, OFFERED)))
                 with b.if_then(self._change(me, IDLE, ASLEEP)):
                     ssa.intrinsic(b, "tinygrad_lr_wait", INT, self._bell(me), INT(1))
             with b.if_then(self._change(me, OFFERED, BUSY)):
                 b.call(self.take_parts, [me])
                 b.store_atomic(INDEX(IDLE), self._field(me, STATE), "release", 8)
 
-    def _spin(self, look: Any) -> None:
-        """Look a few times, and then let any other thread that needs this core have it."""
-        with ssa.loop(self.b, PAUSES):
+    def _spin(self, times: int, look: Any) -> None:
+        """Look so many times, and then let any other thread that needs this core have it."""
+        with ssa.loop(self.b, times):
             look()
             if platform.machine().lower() in ("x86_64", "amd64"):
                 ssa.intrinsic(self.b, "llvm.x86.sse2.pause", VOID)

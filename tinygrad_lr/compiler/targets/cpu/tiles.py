@@ -11,12 +11,13 @@ import itertools
 import math
 from typing import Any
 
-from ...kernels.fusion import Kernel
+from ...kernels.fusion import Access, Kernel
 from . import ssa
 from .nests import Writer, vector_bytes
 from .scalars import Polynomials
 from .ssa import INDEX
 
+CACHED = 1 << 18  # bytes that stay in a core's own cache, beside what else it works on
 DEPTH = 1024  # terms to add before the next tile, so that the second source stays in the cache
 
 
@@ -37,13 +38,33 @@ class Tiled(Kernel):
         ]
 
     @property
+    def lanes(self) -> int:
+        return vector_bytes() // self.members[0].target.buffer.array.itemsize
+
+    @property
+    def panel(self) -> int:
+        """The elements across a tile of the usual shape."""
+        return registers() // 8 * self.lanes
+
+    @property
+    def kept(self) -> list[int]:
+        return [i for i, stride in enumerate(self.members[0].target.strides) if stride]
+
+    @property
     def summed(self) -> list[int]:
-        strides = self.members[0].target.strides
-        return [i for i, size in enumerate(self.sizes) if size > 1 and not strides[i]]
+        return [i for i, size in enumerate(self.sizes) if size > 1 and i not in self.kept]
+
+    @property
+    def folds(self) -> bool:
+        return len(self.sizes) - 1 not in self.kept
+
+    def reuse(self, source: Access) -> int:
+        """How often each of its elements is read."""
+        return self.turns(i for i in self.kept if not source.strides[i])
 
 
-def best_tile(rows: int, columns: int, held: Any) -> tuple[int, int]:
-    """The quickest shape of tile. `held(r, c)` is the registers that its sources take."""
+def best_tile(rows: int, columns: int) -> tuple[int, int]:
+    """The quickest shape of tile. Beside the sums, registers hold one side's reads and one more."""
 
     def cycles(r: int, c: int) -> float:  # two multiply-adds or reads a cycle, and 4 for each sum
         return r and c and max(r * c / 2, (r + c) / 2, 4) + (r + 2 * c) / 8
@@ -54,7 +75,7 @@ def best_tile(rows: int, columns: int, held: Any) -> tuple[int, int]:
         return sum(blocks) * (1 + sum(map(bool, blocks)) / 50)  # each kind of tile is more code
 
     tiles = itertools.product(range(1, min(rows, 16) + 1), range(1, min(columns, 8) + 1))
-    return min(((r, c) for r, c in tiles if r * c + held(r, c) <= registers()), key=total)
+    return min(((r, c) for r, c in tiles if r * c + min(r, c) < registers()), key=total)
 
 
 class TileWriter(Writer):
@@ -63,9 +84,9 @@ class TileWriter(Writer):
     def write(self) -> None:
         self.target, self.first, self.second = self.kernel.accesses
         self.lane, dtype = len(self.sizes) - 1, self.target.buffer.array.dtype
-        self.lanes = vector_bytes() // dtype.itemsize
+        self.lanes = self.kernel.lanes
         self.math = Polynomials(self.b, dtype, self.lanes)
-        self.folds = not self.target.strides[self.lane]
+        self.folds = self.kernel.folds
         self.summed = [i for i in self.own if not self.target.strides[i] and i != self.lane]
         kept = [i for i in self.own if self.target.strides[i] and i != self.lane]
         shared = [i for i in kept if not self.second.strides[i]]  # they reuse the second source
@@ -76,7 +97,7 @@ class TileWriter(Writer):
             self.column = self.lane
         self.width = 1 if self.folds else self.lanes  # turns of the column loop in a register
         rows, columns = (1 if i is None else self.sizes[i] for i in (self.row, self.column))
-        tile = best_tile(rows, math.ceil(columns / self.width), lambda r, c: min(r, c) + 1)
+        tile = best_tile(rows, math.ceil(columns / self.width))
         with self.loops([i for i in kept if i not in shared and i != self.column]):
             for columns in self.blocks(self.column, tile[1] * self.width):
                 self._panel([i for i in shared if i != self.row], tile[0], columns)
@@ -84,8 +105,8 @@ class TileWriter(Writer):
     def _panel(self, outer: list[int], height: int, columns: int) -> None:
         """All the tiles that use some columns of the second source."""
         b, deep = self.b, self.summed[:1] if not self.folds else []
-        size = self.turns(deep)
-        stretches = min(size, math.ceil(self.turns(self.summed) / DEPTH)) if deep else 1
+        size = self.kernel.turns(deep)
+        stretches = min(size, math.ceil(self.kernel.turns(self.summed) / DEPTH)) if deep else 1
         step = math.ceil(size / stretches)
         with ssa.loop(b, math.ceil(size / step)) as stretch, self.loops(outer):
             begin = b.mul(stretch, INDEX(step), flags=["nsw"])

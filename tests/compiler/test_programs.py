@@ -301,9 +301,7 @@ def test_native_functions_match_numpy_to_a_few_ulps_with_nan_and_infinity(dtype)
 def test_native_ufuncs_match_numpy_in_every_dtype(dtype):
     values = [0, 1, 3, 100, *([-2.5, -0.0, np.inf, -np.inf, np.nan] if "float" in dtype else [])]
     x = np.array(values, dtype)
-    ufuncs = [
-        getattr(np, name) for name in scalars.ANY_DTYPE + scalars.FLOATS_ONLY if name != "erf"
-    ]
+    ufuncs = [getattr(np, name) for name in scalars.ANY_DTYPE + scalars.FLOATS_ONLY]
     ufuncs = [f for f in ufuncs if any(types.startswith(x.dtype.char * f.nin) for types in f.types)]
     ufuncs = [f for f in ufuncs if dtype != "bool" or f not in (np.subtract, np.negative, np.sign)]
     ops = [tl.op(lambda a, b, f=f: f(*[a, b][: f.nin])) for f in ufuncs]
@@ -319,8 +317,8 @@ def test_native_ufuncs_match_numpy_in_every_dtype(dtype):
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_native_code_agrees_with_numpy_on_the_sign_of_zero_and_on_roots(dtype):
     x = np.array([0.0, -0.0, 1.5, -1.5, -0.25, np.inf, -np.inf], dtype)
-    ufuncs = [getattr(np, name, None) for name in scalars.ANY_DTYPE + scalars.FLOATS_ONLY]
-    ufuncs = [f for f in ufuncs if f and f"{'d' * f.nin}->d" in f.types]
+    ufuncs = [getattr(np, name) for name in scalars.ANY_DTYPE + scalars.FLOATS_ONLY]
+    ufuncs = [f for f in ufuncs if f"{'d' * f.nin}->d" in f.types]
     ops = [tl.op(lambda a, b, f=f: f(*[a, b][: f.nin])) for f in ufuncs]
 
     def functions(a, b, half):
@@ -348,7 +346,7 @@ def machine(request, monkeypatch):
     monkeypatch.setattr(threads, "count", lambda: count)
     for module, limits in {
         groups: {"WORTH_SHARING": 300, "WORTH_A_PART": 50, "CACHED": 1 << 13},
-        cuts: {"CACHED": 1 << 13, "RUN": 4, "TERMS": 1},
+        cuts: {"CACHED": 1 << 13, "RUN": 4, "TERMS": 2},
     }.items():
         for name, limit in limits.items():
             monkeypatch.setattr(module, name, limit)

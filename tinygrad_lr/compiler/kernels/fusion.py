@@ -50,6 +50,13 @@ class Kernel:
         reads = [x for m in self.members for x in m.sources if x.buffer not in inside]
         return reads + [member.target for member in self.members if member.stored]
 
+    @property
+    def transposes(self) -> bool:
+        """Whether all that it does is to copy elements into another order."""
+        (root, *others), steps = self.members, zip(*(x.strides for x in self.accesses))
+        copies = root.loop.function == "copy" and not (others or root.loop.combine)
+        return copies and any(step[0] == 1 < step[1] for step in steps)
+
     def extent(self, access: Access) -> tuple[int, ...]:
         """The sizes of the loops, with 1 for those that leave an access where it is."""
         return tuple(size if stride else 1 for size, stride in zip(self.sizes, access.strides))
@@ -114,7 +121,7 @@ class Kernel:
     def follow_memory(self) -> None:
         """Order the loops so that the innermost runs along memory, and merge those that can be."""
         touched = self.touched
-        leader = max(touched, key=lambda access: math.prod(self.extent(access)))
+        leader = max(reversed(touched), key=lambda access: math.prod(self.extent(access)))
         order = [i for i, size in enumerate(self.sizes) if size > 1]
         order.sort(
             key=lambda i: -abs(leader.strides[i]) or -max(abs(x.strides[i]) for x in touched)
@@ -160,14 +167,16 @@ def fuse(statements: list[Statement], target: Target) -> list[Any]:
         place = max(readers.get(made, [-1]))
         deadline = max([0, *(overwriter.get(x.buffer, 0) for x in statement.sources)])
         host = tasks[place] if place >= deadline else None
+        elsewhere = any(reader != place for reader in readers.get(made, []))
+        stored = elsewhere or made.memory.kind != "scratch"
         if (
             isinstance(host, Kernel)
             and isinstance(statement, Loop)
             and statement.is_map
+            and not (stored and host.transposes)  # it would have to write in both directions
             and host.absorb(statement)
         ):
-            elsewhere = any(reader != place for reader in readers[made])
-            host.members[0].stored = elsewhere or made.memory.kind != "scratch"
+            host.members[0].stored = stored
         else:
             place = len(tasks)
             tasks.append(Kernel(statement) if isinstance(statement, Loop) else statement)

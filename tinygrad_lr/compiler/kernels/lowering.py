@@ -4,6 +4,7 @@ import functools
 import math
 import operator
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -123,12 +124,9 @@ class Lowering:
 
     def like(self, step: Value, sources: list[View]) -> View:
         """Memory for an elementwise step, laid out like its largest source."""
-        spread = [source.spread(step.shape).strides for source in sources]
-        leader = max(
-            spread, key=lambda s: math.prod(n for n, stride in zip(step.shape, s) if stride)
-        )
-        order = sorted(range(len(leader)), key=lambda axis: -abs(leader[axis]) or -math.inf)
-        return allocate(step.shape, step.dtype, None if step in self.results else tuple(order))
+        spread = [source.spread(step.shape) for source in sources]
+        leader = max(spread, key=lambda view: view.once(view.strides).array.size)
+        return allocate(step.shape, step.dtype, None if step in self.results else leader.order)
 
     def check(self, index: View, low: int, high: int, what: str) -> None:
         """Native code only finds out whether an index is bad. Python then raises the error."""
@@ -232,7 +230,21 @@ def _map(to: Lowering, step: Value, function: str, args: Any, dtypes: list[Any])
     sources = [to.view(arg, dtype) for arg, dtype in zip(args, dtypes)]
     if any(x.dtype.kind == "f" and dtype.kind in "iu" for x, dtype in zip(sources, dtypes)):
         raise Unsupported  # LLVM leaves NaN as an integer undefined
-    return to.loop(to.like(step, sources), function, sources, dtypes=dtypes)
+    # What all the sources repeat along an axis is computed once, and repeated.
+    moves = np.any([x.spread(step.shape).strides for x in sources], 0)
+    sources = [x.spread(step.shape).once(moves) for x in sources]
+    out = to.like(step if all(moves) else replace(step, shape=sources[0].shape), sources)
+    sources = [_alongside(to, x, out) for x in sources]
+    return to.loop(out, function, sources, dtypes=dtypes).spread(step.shape)
+
+
+def _alongside(to: Lowering, source: View, out: View) -> View:
+    """A small source that is broadcast, laid out like the result if it would jump along that."""
+    small = source.once(source.strides)
+    jumps = any(mine == 1 < theirs for mine, theirs in zip(out.strides, source.strides))
+    if not jumps or small.array.size * 16 > out.array.size:
+        return source
+    return to.loop(allocate(small.shape, small.dtype, out.order), "copy", [small])
 
 
 def _rearranged(to: Lowering, step: Value, x: Value, *options: Any) -> View:
@@ -255,8 +267,7 @@ def _windows(to: Lowering, step: Value, x: Value, *options: Any) -> View:
 def _reduce(to: Lowering, step: Value, x: Value, name: str, axes: Shape, keepdims: bool) -> View:
     source, combine = to.view(x), COMBINE[name]
     shape = tuple(1 if axis in axes else n for axis, n in enumerate(x.shape))
-    like_source = tuple(np.argsort([-abs(s) for s in source.strides]).tolist())
-    order = None if step in to.results else like_source
+    order = None if step in to.results else source.order
     run = max([1, *(x.shape[axis] for axis in axes if source.strides[axis] == 1)])
     lanes = min(run, to.target.lanes)
     long = combine == "add" and step.dtype == np.float32 and x.size // step.size > LONG_SUM * lanes
@@ -294,8 +305,7 @@ def _assign(to: Lowering, step: Value, x: Value, value: Any, key: Any) -> View:
         raise Unsupported
     # A padded array takes the layout of what it holds.
     inside = not any(base.strides) and len(part.shape) == len(step.shape) and step not in to.results
-    order = tuple(np.argsort([-abs(s) or -math.inf for s in part.strides], kind="stable").tolist())
-    out = allocate(step.shape, step.dtype, order) if inside else to.like(step, [base])
+    out = allocate(step.shape, step.dtype, part.order) if inside else to.like(step, [base])
     to.loop(out, "copy", [base], overwritten=True)
     target = out.seen(operator.getitem, key if ... in key else (*key, ...))
     part = part.seen(np.reshape, part.shape[max(len(part.shape) - len(target.shape), 0) :])

@@ -1,6 +1,7 @@
 """The native back end's form of a program: statements that read and write strided memory."""
 
-from collections.abc import Callable
+import operator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
@@ -50,6 +51,16 @@ class View:
     def is_whole(self) -> bool:
         """Whether it holds each element of a dense buffer exactly once."""
         return self.offset == 0 and covers(self.shape, self.strides, self.buffer.array.size)
+
+    @property
+    def order(self) -> Shape:
+        """Its axes as they lie in memory, slowest first."""
+        strides = self.strides
+        return tuple(sorted(range(len(strides)), key=lambda axis: -abs(strides[axis]) or -np.inf))
+
+    def once(self, moves: Iterable[Any]) -> "View":
+        """Only the first element along each axis for which `moves` is false."""
+        return self.seen(operator.getitem, (*(slice(None if x else 1) for x in moves), ...))
 
     def seen(self, rearrange: Callable[..., Any], *options: Any) -> "View":
         """Another view of the same memory. Its `buffer` is a new one if NumPy had to copy."""

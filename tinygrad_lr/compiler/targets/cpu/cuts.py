@@ -9,21 +9,33 @@ from .nests import vector_bytes
 from .tiles import CACHED, Tiled
 
 RUN = 64  # elements in a row, below which a part is not worth a call
-TERMS = 16  # that a partial sum adds up at least; in a product, 16 times as many for each lane
+TERMS = 16  # that a partial sum adds up at least; many times more in a product
 
 
 @dataclass
 class Cut:
     """Parts take stretches of the innermost `turns` of a loop, in multiples of `grain` turns.
 
-    If it is `partial`, the loop is summed over: each part gets a target of its own.
+    If the loop is summed over, the cut is partial: each part gets a target of its own.
     """
 
     kernel: Kernel
     loop: int
     turns: int
     grain: int
-    partial: bool
+
+    @property
+    def partial(self) -> bool:
+        return not self.kernel.members[-1].target.strides[self.loop]
+
+    @property
+    def most(self) -> int:
+        """A partial sum has to add up enough terms to pay for its target."""
+        kernel, least = self.kernel, TERMS
+        if isinstance(kernel, Tiled):
+            least *= 64 if kernel.folds else 16
+        terms = math.prod(kernel.sizes) // kernel.members[-1].target.buffer.array.size
+        return max(terms // least, 1) if self.partial else self.turns
 
     def period(self, access: Access) -> int | None:
         """P, if turn t touches only elements e with e % P in the t-th of `turns` equal stretches.
@@ -82,41 +94,33 @@ def work(kernel: Kernel) -> float:
 def cuts(kernel: Kernel, threads: int) -> list[Cut]:
     """The cuts of whole loops that leave a kernel efficient, best first."""
     grains = _tiled_grains(kernel, threads) if isinstance(kernel, Tiled) else _loop_grains(kernel)
-    target = kernel.members[-1].target
-    found = [Cut(kernel, i, kernel.sizes[i], n, not target.strides[i]) for i, n in grains.items()]
+    found = [Cut(kernel, i, kernel.sizes[i], grain) for i, grain in grains.items()]
     return [cut for cut in found if cut.is_safe and (kernel.starts or not cut.partial)]
 
 
 def _loop_grains(kernel: Kernel) -> dict[int, int]:
-    target, size = kernel.members[-1].target, math.prod(kernel.sizes)
     large = [x for x in kernel.touched if math.prod(kernel.extent(x)) > RUN * RUN]
-    grains = {}
-    for i, turns in enumerate(kernel.sizes):
-        grains[i] = max([1, *(math.ceil(RUN / abs(x.strides[i])) for x in large if x.strides[i])])
-        if not target.strides[i]:
-            terms = size // turns // target.buffer.array.size or 1
-            grains[i] = max(grains[i], math.ceil(TERMS / terms))
-    return grains
+    return {
+        i: max([1, *(math.ceil(RUN / abs(x.strides[i])) for x in large if x.strides[i])])
+        for i in range(len(kernel.sizes))
+    }
 
 
 def _tiled_grains(kernel: Tiled, threads: int) -> dict[int, int]:
     """Each part reads all of one source, so that should be the smaller."""
     sizes, (target, _, second) = kernel.sizes, kernel.accesses
-    lane, array = len(sizes) - 1, target.buffer.array
-    folds, terms = kernel.folds, kernel.turns(kernel.summed)
-    grains = dict.fromkeys(kernel.moving(True, True, True), 1)
-    least = 16 * TERMS * (4 if folds else 1)
-    if array.nbytes <= CACHED and terms >= 4 * least:
-        grains |= {i: math.ceil(least * sizes[i] / terms) for i in kernel.summed}
+    array, lane = target.buffer.array, len(sizes) - 1
+    terms = kernel.summed if array.nbytes <= CACHED else []
     rows = {i: 16 if sizes[i] >= 64 else 4 for i in kernel.moving(True, False, True)}
-    columns = dict.fromkeys(kernel.moving(False, True, True), 4 if folds else 1)
-    shared = kernel.turns([*kernel.summed, *columns])
-    small = min(shared, second.buffer.array.size) * array.itemsize <= CACHED
-    for side in (rows, columns) if small else (columns, rows):
+    columns = dict.fromkeys(kernel.moving(False, True, True), 4 if kernel.folds else 1)
+    shared = min(kernel.turns([*kernel.summed, *columns]), second.buffer.array.size)
+    grains = dict.fromkeys(kernel.moving(True, True, True), 1)
+    grains |= {i: 1 for i in terms if Cut(kernel, i, sizes[i], 1).most >= 4}
+    for side in (rows, columns) if shared * array.itemsize <= CACHED else (columns, rows):
         grains |= side
         if lane in grains:
-            grains[lane] = math.ceil(grains[lane] / kernel.panel) * kernel.panel
-        safe = [i for i in side if Cut(kernel, i, sizes[i], 1, False).is_safe]
+            grains[lane] = kernel.panel
+        safe = [i for i in side if Cut(kernel, i, sizes[i], 1).is_safe]
         if any(sizes[i] / grains[i] >= 2 * threads for i in safe):
             break
     return grains

@@ -52,20 +52,25 @@ class Group:
 
     @property
     def most(self) -> int:
-        return math.ceil(self.units / self.grain)
+        return min([math.ceil(self.units / self.grain), *(cut.most for cut in self.cuts)])
 
     @property
     def is_efficient(self) -> bool:
         return self.most >= max(self.fewest, self.footprint / (8 * CACHED))
 
     def step(self) -> int:
-        """The units in a part. Equal parts, as many for each thread, are best."""
-        wanted = max(self.fewest, math.ceil(self.footprint / CACHED))
-        for parts in range(wanted, 2 * wanted + 1):
-            balanced = not self.is_shared or parts % min(self.threads, wanted) == 0
-            if balanced and self.units % (parts * self.grain) == 0:
-                return self.units // parts
-        return self.grain * max(1, self.most // (2 * wanted))
+        """The units in a part."""
+        wanted = min(self.most, max(self.fewest, math.ceil(self.footprint / CACHED)))
+        threads = min(self.threads, self.fewest)
+
+        def cost(step: int) -> float:  # the busiest thread's time; a shorter last part is more code
+            whole, rest = divmod(self.units, step)
+            busiest = whole // threads * step + (step if whole % threads else rest)
+            unwanted = abs(math.log2(math.ceil(self.units / step) / wanted))
+            return busiest * threads / self.units + (unwanted + bool(rest)) / 32
+
+        counts = range(math.ceil(wanted / 2), min(2 * wanted, self.most) + 1)
+        return min((math.ceil(self.units / n / self.grain) * self.grain for n in counts), key=cost)
 
     def conflicts(self, kernel: Kernel) -> bool:
         return bool(self.used & written(kernel) or self.written.intersection(parameters(kernel)))

@@ -66,17 +66,20 @@ class LoopWriter(Writer):
         """Read square blocks along the way that they lie, and transpose them before use."""
         b, lane = self.b, self.lane
         assert lane is not None
+        turned = self._turned(lane, across)
+        # The inner loop over blocks should be the one along which most accesses are contiguous.
+        order = [lane, across] if 2 * len(turned) >= len(self.touched) else [across, lane]
         with self.loops(outer):
-            for count in self.blocks(lane, self.lanes):
-                for depth in self.blocks(across, self.lanes):
-                    blocks = {
-                        id(x): self._block(x, count, depth) for x in self._turned(lane, across)
-                    }
+            for height in self.blocks(order[0], self.lanes):
+                for width in self.blocks(order[1], self.lanes):
+                    count, depth = (height, width) if order[0] == lane else (width, height)
+                    blocks = {id(x): self._block(x, count, depth) for x in turned}
                     first = self.at[across]
                     with ssa.loop(b, depth) as i:
                         self.at[across] = b.add(first, i, flags=["nsw"])
                         self.staged = {key: b.gep(block, [i]) for key, block in blocks.items()}
                         self._body(count)
+                    self.at[across] = first
 
     def _block(self, access: Access, count: int, depth: int) -> Any:
         """Each perfect shuffle moves one bit of an element's position from its line to its lane."""

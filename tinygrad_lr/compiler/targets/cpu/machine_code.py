@@ -65,18 +65,14 @@ def optimised(module: Any, machine: Any) -> Any:
     parsed = binding.parse_assembly(str(module))
     parsed.triple, parsed.data_layout = machine.triple, str(machine.target_data)
     parsed.verify()
+    # Kernels come with their vectors. LLVM's whole pipeline gains a few percent, but it takes
+    # longer, and its rewriting of short vectors can abort the process.
     passes = binding.create_new_module_pass_manager()
-    import os
-
-    if os.environ.get("P") == "O1":
-        b = binding.create_pass_builder(machine, binding.create_pipeline_tuning_options(1))
-        b.getModulePassManager().run(parsed, b)
-        return parsed
-    for name in os.environ.get("P", "sroa,simplify_cfg,loop_rotate").split(","):
-        getattr(passes, f"add_{name}_pass")()
-    passes.run(
-        parsed, binding.create_pass_builder(machine, binding.create_pipeline_tuning_options())
-    )
+    passes.add_sroa_pass()
+    passes.add_simplify_cfg_pass()
+    passes.add_loop_rotate_pass()
+    options = binding.create_pipeline_tuning_options()
+    passes.run(parsed, binding.create_pass_builder(machine, options))
     return parsed
 
 

@@ -1,7 +1,6 @@
 """Elementwise arithmetic on vectors, as LLVM instructions.
 
-The C library takes one number at a time, so exp, log, tanh and erf are
-polynomials here.
+The C library takes one number at a time, so exp, log and tanh are polynomials here.
 """
 
 import functools
@@ -14,7 +13,7 @@ from llvmlite import ir
 
 from .ssa import INT, intrinsic, splat
 
-POLYNOMIALS = ["exp", "log", "log1p", "logaddexp", "tanh", "erf"]
+POLYNOMIALS = ["exp", "log", "log1p", "logaddexp", "tanh"]
 ANY_DTYPE = str.split(
     "add subtract multiply negative absolute square maximum minimum equal not_equal less "
     "less_equal greater greater_equal logical_and logical_or logical_not bitwise_and bitwise_or "
@@ -221,28 +220,13 @@ class Polynomials:
         result = b.fmul(self.llvm("fmuladd", q, first, first), self.power_of_two(b.sub(n, half)))
         return self.pick(x, "<", low, 0.0, result)
 
-    def expm1(self, x: Any) -> Any:
-        """For moderate x only."""
-        n, q = self.reduced(x)
-        scale = self.power_of_two(n)
-        return self.llvm("fmuladd", q, scale, self.b.fsub(scale, self.real(1)))
-
-    def capped(self, x: Any, limit: float) -> Any:
-        size = self.llvm("fabs", x)
-        return self.pick(size, ">", limit, limit, size)
-
     def tanh(self, x: Any) -> Any:
-        grown = self.expm1(self.b.fmul(self.capped(x, 20.0), self.real(2)))
-        return self.llvm("copysign", self.b.fdiv(grown, self.b.fadd(grown, self.real(2))), x)
-
-    def erf(self, x: Any) -> Any:
-        """erf(a) = 1 - exp(-a * g(a)), where g is smooth enough for one polynomial."""
-        limit, degree = (4.0, 8) if self.single else (6.0, 28)  # beyond it, erf rounds to 1
-        size = self.capped(x, limit)
-        g = self.horner(
-            self.llvm("fmuladd", size, 2 / limit, -1.0), _erf_coefficients(limit, degree)
-        )
-        return self.llvm("copysign", self.expm1(self.b.fneg(self.b.fmul(size, g))), x)
+        """g / (g + 2), where g = exp(2 * x) - 1."""
+        b, size = self.b, self.llvm("fabs", x)
+        n, q = self.reduced(b.fmul(self.pick(size, ">", 20.0, 20.0, size), self.real(2)))
+        scale = self.power_of_two(n)
+        grown = self.llvm("fmuladd", q, scale, b.fsub(scale, self.real(1)))
+        return self.llvm("copysign", b.fdiv(grown, b.fadd(grown, self.real(2))), x)
 
     def log(self, x: Any) -> Any:
         """With x = m * 2**n and s = (m - 1) / (m + 1), log(m) = 2 * (s + s**3 / 3 + ...)."""
@@ -272,15 +256,3 @@ class Polynomials:
         gap = b.select(b.fcmp_ordered("==", x, y), self.real(0), b.fsub(x, y))  # inf - inf is NaN
         larger = self.pick(gap, ">", 0.0, x, y)
         return b.fadd(larger, self.log1p(self.exp(b.fneg(self.llvm("fabs", gap)))))
-
-
-@functools.cache
-def _erf_coefficients(limit: float, degree: int) -> list[float]:
-    """Least squares in t = 2 * a / limit - 1, weighted by how much an error in g changes erf."""
-    a = np.linspace(0, limit, 2000)[1:]
-    erf, erfc = np.vectorize(math.erf)(a), np.vectorize(math.erfc)(a)
-    g = -np.where(a < 0.5, np.log1p(-np.minimum(erf, 0.9)), np.log(erfc)) / a
-    t, weights, chebyshev = 2 * a / limit - 1, a * erfc / erf + 1e-3, np.polynomial.chebyshev
-    fit = chebyshev.chebfit(t, g, degree, w=weights)
-    fit += chebyshev.chebfit(t, g - chebyshev.chebval(t, fit), degree, w=weights)  # its rounding
-    return chebyshev.cheb2poly(fit).tolist()

@@ -68,12 +68,12 @@ def _jobs(group: Group, users: Counter[Buffer]) -> list[Job]:
     }
     job, sums = Job([], [], parts, sharing), []
     for cut in group.cuts:
-        kernel, each = cut.kernel, cut.turns // group.units
+        kernel, each, partial = cut.kernel, cut.turns // group.units, cut.partial
         loop = _cut(cut, each * step)
         for access in (x for x in kernel.accesses if x.buffer in local):
             period = local[access.buffer]
             _move(access, own[access.buffer], period, period // group.units * step)
-        if cut.partial:
+        if partial:
             sums.append(_partial_sums(kernel, parts))
         job.kernels.append(kernel)
         if rest:
@@ -81,7 +81,7 @@ def _jobs(group: Group, users: Counter[Buffer]) -> list[Job]:
             job.last[-1].sizes = [
                 each * rest if i == loop else n for i, n in enumerate(kernel.sizes)
             ]
-    return [job, _whole(sums)] if sums else [job]
+    return [job, *(x for total in grouped(sums, group.threads) for x in _jobs(total, users))]
 
 
 def _whole(kernels: list[Kernel]) -> Job:

@@ -17,7 +17,7 @@ from common import T, close
 import tinygrad_lr as tl
 from tinygrad_lr import nn
 from tinygrad_lr.compiler import EagerWarning
-from tinygrad_lr.compiler.function import HITS_PER_TRACE, MAX_TRACES
+from tinygrad_lr.compiler.cache import HITS_PER_PROGRAM, MAX_PROGRAMS, MAX_REPLAYS
 
 F = nn.functional
 pytestmark = pytest.mark.filterwarnings("error::tinygrad_lr.compiler.EagerWarning")
@@ -345,7 +345,7 @@ def test_an_argument_that_shares_written_memory_is_noticed():
 
 def test_a_replay_counts_as_a_write_for_graphs_outside_it():
     w = T([2.0])
-    fast = jit(lambda: w.data.add_(1))
+    fast = jit(lambda: w.data.add_(1), audit=False)
     thrice(fast)
     loss = (w * w).sum()
     fast()
@@ -392,15 +392,15 @@ def test_transforms_work_inside_and_around_jit():
 
 
 def test_the_cache_is_bounded_and_a_restless_argument_is_named():
-    fast = jit(lambda x: x + 1)
-    for size in range(1, 2 * MAX_TRACES):
+    fast = jit(lambda x: x + 1, audit=False)
+    for size in range(1, MAX_REPLAYS + 3):
         x = tl.ones(size)
-        close([fast(x) for _ in range(HITS_PER_TRACE + 1)][-1], np.full(size, 2))
-    assert (len(fast._replays), fast.traces) == (MAX_TRACES, 2 * MAX_TRACES - 1)
+        close([fast(x) for _ in range(HITS_PER_PROGRAM + 1)][-1], np.full(size, 2))
+    assert (len(fast._cache.entries), fast.traces) == (MAX_REPLAYS, MAX_REPLAYS + 2)
     fast = jit(lambda x, c: x * c)
     with pytest.warns(EagerWarning, match="argument keeps changing"):
         assert [fast(tl.ones(1), i).item() for i in range(40)] == list(range(40))
-    assert fast.traces == MAX_TRACES
+    assert fast.traces == MAX_PROGRAMS
 
 
 def test_an_error_in_the_first_call_leaves_everything_usable():
@@ -528,8 +528,7 @@ def test_a_kept_tensor_that_shares_memory_goes_on_sharing_it():
     def step(x):
         box.last = x.detach()
 
-    with pytest.warns(EagerWarning, match="shares memory"):
-        thrice(jit(step), x)
+    thrice(jit(step), x)
     x += 1
     assert box.last.item() == 2
 
@@ -581,7 +580,7 @@ def test_memory_stays_flat(backend):
         model(x).sum().backward()
         optimizer.step()
 
-    fast = tl.jit(step, backend=backend)
+    fast = tl.jit(step, backend=backend, audit=False)
     thrice(fast)
     tracemalloc.start()
     for _ in range(3000):

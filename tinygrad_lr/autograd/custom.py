@@ -118,7 +118,7 @@ def _checked(what: str, gradient: Any, grad: Array) -> Array:
 def call_body(body: Body, what: str, values: tuple[Any, ...]) -> Any:
     """`body(*values)`. If it fails on anything but NumPy's own arrays, it is given those."""
     try:
-        return body(*values)
+        return backend.context.called(body, *values)
     except (MemoryError, NotImplementedError):
         raise
     except Exception:
@@ -142,7 +142,10 @@ def _opaque(body: Body, values: tuple[Any, ...]) -> Any:
         out = body(*tree_map(lambda x: given.get(next(places), x), values))
         if not isinstance(out, (tuple, list)):
             return out
-        last[:] = [None if x is None else (np.shape(x), np.result_type(x)) for x in out]
+        layouts = [None if x is None else (np.shape(x), np.result_type(x)) for x in out]
+        if last and layouts != last:  # vmap or the jit has called it before, and counts on those
+            raise RuntimeError(f"the shapes of what {flat.__name__} returns depend on values")
+        last[:] = layouts
         return np.concatenate([np.ravel(x) for x in out if x is not None], dtype=np.float64)
 
     packed = backend.opaque(flat, *[x for x in leaves(values) if is_array(x)])

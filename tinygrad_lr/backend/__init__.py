@@ -17,7 +17,19 @@ from .devices import (
     set_default_device,
     to_host,
 )
-from .dispatch import Array, ForeignCall, Shape, Wrapper, call, context, is_array, owner, primitive
+from .dispatch import (
+    Array,
+    ForeignCall,
+    Shape,
+    Wrapper,
+    call,
+    context,
+    from_data,
+    is_array,
+    owner,
+    primitive,
+    with_memory,
+)
 from .einsum import einsum
 from .indexing import flat_places, on_axis, replace, select, split_key, unselect
 from .loops import loop

@@ -34,6 +34,10 @@ class Context(threading.local):
         """Called to run each `loop`."""
         return unrolled(*args)
 
+    def called(self, body: Callable[..., Any], *values: Any) -> Any:
+        """Called to run the forward or a rule of a user's op."""
+        return body(*values)
+
     def variable(self, options: dict[str, Any], keys: tuple[str, ...]) -> dict[str, Any]:
         """Called with options of which some, such as a learning rate, change between steps."""
         return options
@@ -62,6 +66,10 @@ class Wrapper:
     def concrete(self) -> Array:
         """The array that this stands for, when Python needs to see its numbers."""
         raise NotImplementedError
+
+    def with_memory(self) -> Array:
+        """See the function `with_memory`."""
+        return self
 
     def foreign(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         """Answer a NumPy call that is outside the subset."""
@@ -119,6 +127,18 @@ def _accepts(rewrite: Callable[..., Any], count: int, keywords: tuple[str, ...])
 def is_array(x: Any) -> bool:
     """Whether this is an array of any kind, or one of NumPy's numbers."""
     return hasattr(type(x), "__array_function__") or isinstance(x, np.generic)
+
+
+def with_memory(x: Array) -> Array:
+    """`x`, or if it is one of NumPy's numbers, which cannot be written to, a 0-d array of it."""
+    if isinstance(x, Wrapper):
+        return x.with_memory()
+    return np.asarray(x) if isinstance(x, np.generic) else x
+
+
+def from_data(data: Any) -> Array:
+    """`np.asarray`, except that a wrapper which stands in for a NumPy array stays one."""
+    return data if isinstance(data, Wrapper) and isinstance(data, np.ndarray) else np.asarray(data)
 
 
 def owner(array: Array) -> int:

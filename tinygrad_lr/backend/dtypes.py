@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from .devices import Device, module
-from .dispatch import Array, is_array
+from .dispatch import Array, from_data, is_array
 from .primitives import cast, transfer
 
 KINDS = {"b": 0, "u": 1, "i": 1, "f": 2}
@@ -23,7 +23,7 @@ def as_floats(*data: Any) -> Array:
     """Zeros if `data` is sizes, and else its one item, as an array of the default dtype."""
     if all(isinstance(size, (int, np.integer)) for size in data):
         return np.zeros(data or 0, default_float)
-    (values,) = map(np.asarray, data)
+    (values,) = map(from_data, data)
     check_dtype(values.dtype)
     return values.astype(default_float, order="C")
 

@@ -64,6 +64,8 @@ def backpropagate(grads: dict[Node, Array], follow: Follow) -> Iterator[tuple[No
             parent, rule, saved = edge
             try:
                 share = raw = rule.run(grad, *saved)  # the chain rule
+                if share is None:  # this input had no part in the result after all
+                    continue
                 if share.shape != parent.shape or share.dtype is not parent.dtype:
                     share = fit(raw, node, edge)
             except Exception as error:

@@ -106,7 +106,7 @@ def _from_host(data: Any, first: Any, options: Options) -> Tensor:
     """A tensor from data with no graph. Its `first` element tells Python floats from NumPy's."""
     on_gpu = hasattr(data, "__cuda_array_interface__")
     try:
-        array = backend.to_host(data) if on_gpu else np.asarray(data)
+        array = backend.to_host(data) if on_gpu else backend.from_data(data)
     except ValueError:
         raise ValueError("tl.tensor needs rows of equal length, and these differ") from None
     if array.dtype.kind not in "biuf":
@@ -116,7 +116,7 @@ def _from_host(data: Any, first: Any, options: Options) -> Tensor:
     if on_gpu and options.get("device") is None:
         options = {**options, "device": "cuda"}
     dtype, device, requires_grad = settings(own, **options)
-    array = np.array(array, dtype, order="C")
+    array = array.astype(dtype, order="C")
     return _new(array if device == "cpu" else backend.transfer(array, device), requires_grad)
 
 

@@ -177,6 +177,8 @@ class JointRule(Rule):
 class SharedWork(list[Edge]):
     """Edges with joint rules. Each time that they are gone through, such a rule runs once."""
 
+    fills_in_zeros = True  # where a rule gives None
+
     def __iter__(self) -> Iterator[Edge]:
         results: dict[Body, Any] = {}
 
@@ -184,7 +186,7 @@ class SharedWork(list[Edge]):
             if rule.run not in results:
                 results[rule.run] = rule.run(grad, *saved)
             found = results[rule.run][rule.index]
-            if found is None:
+            if found is None and self.fills_in_zeros:
                 return np.zeros_like(trees.leaves(grad)[0], parent.dtype, shape=parent.shape)
             return found
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ..backend import Array, copy
+from ..backend import Array, Wrapper, copy
 from ..core.op import Args, Known, Op, amendments
 from ..core.tensor import Tensor, wrap
 from .links import pin
@@ -35,7 +35,7 @@ def borrow(array: Array) -> Tensor:
     """A tensor that shares the array's memory."""
     if _save_copies not in amendments:
         amendments.append(_save_copies)
-    tensor = wrap(np.asarray(Loan(array)))
+    tensor = wrap(array if isinstance(array, Wrapper) else np.asarray(Loan(array)))
     pin(tensor)
     return tensor
 

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from ..backend import owner
+from ..backend import owner, with_memory
 from ..core import memory
 from ..core.mode import mode, recording
 from ..core.op import Op, apply
@@ -41,8 +41,8 @@ def alias(tensor: Tensor) -> Alias:
     """The tensor's record of its relations, made on first use."""
     if tensor._alias is None:
         tensor._alias = Alias()
-        if isinstance(tensor._array, np.generic):  # a NumPy scalar has no memory to share
-            tensor._array = np.asarray(tensor._array)
+        if not tensor._array.shape:
+            tensor._array = with_memory(tensor._array)
     return tensor._alias
 
 

@@ -9,9 +9,7 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
-from ..backend import Array, Wrapper, copy, owner
+from ..backend import Array, Wrapper, copy, owner, with_memory
 from ..backend.dtypes import KINDS
 from ..core.graph import call_site
 from ..core.memory import note_write
@@ -41,7 +39,7 @@ def write(
     if not _batches(new) <= _batches(root):
         new._array.concrete()  # raises: a whole batch does not fit in one tensor
     if recorded and not root._alias.pinned:
-        root._array = np.asarray(new._array) if isinstance(new._array, np.generic) else new._array
+        root._array = with_memory(new._array)
     else:
         store(root, WHOLE, new, what)
     if recorded:
@@ -159,7 +157,7 @@ def overwrite(target: Tensor, function: Callable[..., Tensor], *options: Any) ->
     new = function(target, *options)
     if isinstance(new._array, Wrapper):
         return write(target, new, "inplace=True", fresh=True)
-    target._array = new._array if link is None or new.shape else np.asarray(new._array)
+    target._array = new._array if link is None else with_memory(new._array)
     if mode.recording:
         _take_node(target, new)
     return target

@@ -4,146 +4,286 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from ...autograd.walks import ancestors
 from ...backend import Array, owner
+from ...core.graph import Node
 from ...core.tensor import Tensor
+from ...optim import Optimizer
+from ...views import links
 from ..ir.program import Value
 from ..tracing.recording import Recording, walk
-from ..tracing.tensors import UNTOUCHED, Outside
-from .purity import is_constant
-from .replay import Replay, is_tree
+from ..tracing.tensors import Outside
+from .purity import is_constant, is_tree
+from .replay import Replay
 
 
 class Plan:
-    """Fills `replay` and the program's outputs and updates, unless it gives up on the trace."""
+    """Fills `replay` and the program's inputs, outputs and updates, unless it gives up."""
+
+    title = "tl.jit"
 
     def __init__(self, recording: Recording, restless: Callable[[Outside], bool]) -> None:
         self.recording, self.trace, self.tensors = recording, recording.trace, recording.tensors
-        self.inputs = list(self.tensors.outside.values())
-        self.replay = Replay()
+        self.program, self.replay = self.trace.program, Replay()
+        self.inputs: list[Outside] = []
         self.fixed: dict[Value, Array] = {}  # the inputs whose arrays are the same on every replay
-        self.returned = "None"
-        reached = self._guard_python()
-        if not self._guard_inputs(reached, restless):
-            return
+        self.made: list[Tensor] = []  # the new tensors that are there after the step
+        facts = recording.after.facts.values()
+        self.constants = {owner(fact.holder) for fact in facts if fact.kind == "contents"}
+        self._guard_python()
+        self._guard_inputs(restless)
         self._guard_memory()
         self._effects()
-        self.returned = self._code_for(recording.result)
-        self.trace.program.outputs = self.replay.outputs
+        self.returned = self.code_for(recording.result)
+        self.close()
 
-    def _guard_inputs(self, reached: set[int], restless: Callable[[Outside], bool]) -> bool:
-        """Returns whether a replay can find every tensor that the step used."""
-        used = {operand for step in self.trace.program.steps for operand in step.operands}
-        for x in list(self.inputs):
-            x.rebound = self.tensors.get("_array", x.tensor) is not x.tracer
-            if id(x.tensor) not in self.replay.tensors:
-                if x.changed or x.value in used:
-                    self.trace.give_up("it uses a tensor only by way of a view of it, or a cache")
-                    return False
-                self.inputs.remove(x)  # the engine only looked at it
-                self.trace.program.inputs.remove(x.value)
-                continue
-            if id(x.tensor) in reached and not x.rebound and not restless(x):
-                self.fixed[x.value] = x.array
-            self.replay.input(x, x.value in self.fixed)
-            self.replay.grad_read(x)
-        return True
-
-    def _guard_python(self) -> set[int]:
-        """Returns the tensors that the guards pin down as the very same objects."""
-        recording, replay, settings = self.recording, self.replay, self.trace.settings
-        after, names = recording.after, recording.after.names
-        tensors = {key for key, (x, _) in after.found.items() if isinstance(x, Tensor)}
-        reached = tensors & recording.before.found.keys()
-        replay.tensors |= {key: replay.name(after.found[key][0]) for key in reached}
+    def _guard_python(self) -> None:
+        recording, replay, after = self.recording, self.replay, self.recording.after
+        outside, free = self.tensors.outside, self._free_settings()
+        self.reached = [x for x in after.objects(Tensor) if id(x) in outside]
+        for x in [*self.reached, *after.objects(list), *after.objects(dict)]:
+            replay.places[id(x)] = replay.name(x)
         replay.guard(f"mode.recording is {recording.grad_mode}", "the grad mode")
-        replay.probed = names.probes
-        replay.argument("args", recording.args, "an argument")
-        replay.argument("kwargs", recording.kwargs, "an argument")
-        # A learning rate is an input and not a guard, unless the user's own code looks at it.
-        seen = names.attributes & {"param_groups", *(path[0] for _, path in settings.values())}
-        ways = Counter(id(fact.value) for fact in after.facts.values())
-        free = {
-            (id(group), "item", path[0])
-            for group, path in settings.values()
-            if not seen and ways[id(group)] == 1
-        }
+        replay.probed = after.probes
+        for variable, x in zip(("args", "kwargs"), recording.call):
+            replay.items(variable, x, "an argument", recording.batches)
         for subject, fact in after.facts.items():
             if subject in recording.stores:
                 replay.argument(replay.place(fact), recording.stores[subject], fact.path)
-            elif subject not in free and subject in recording.before.facts:
+            elif subject not in free:
                 replay.fact(fact)
-        for value, (group, path) in settings.items():
+        for value, (group, path) in self.trace.settings.items():
             place = replay.name(group) + "".join(f"[{key!r}]" for key in path)
-            replay.passed[value] = replay.let(f"float({place})", path[0])
-        return reached
+            replay.passed[value] = replay.let(f"{place} + 0.0", path[0])
+            replay.guard(f"isinstance({replay.passed[value]}, float)", path[0])
+
+    def _free_settings(self) -> set[Any]:
+        """A learning rate is an input and not a guard, unless other code may look at it."""
+        after, file = self.recording.after, Optimizer.step.__code__.co_filename
+        ours = [x for x in after.names.ran.values() if "param_groups" in getattr(x, "co_names", ())]
+        named = after.names.named | after.strings()
+        if named & {"param_groups", "state_dict"} or any(x.co_filename != file for x in ours):
+            return set()
+        ways = Counter(id(fact.value) for fact in after.facts.values())
+        holders = {id(fact.value): fact.holder for fact in after.facts.values()}
+        return {
+            (id(group), "item", path[0])
+            for group, path in self.trace.settings.values()
+            if ways[id(group)] == 1 and ways[id(holders[id(group)])] == 1
+        }
+
+    def _guard_inputs(self, restless: Callable[[Outside], bool]) -> None:
+        replay, outside = self.replay, self.tensors.outside
+        reached = set(map(id, self.reached))
+        waiting = [outside[key] for key in replay.places if key in outside]
+        for x in waiting:
+            self.inputs.append(x)
+            has_address = not isinstance(x.array, np.generic) and not x.rebound
+            if id(x.tensor) in reached and has_address and not restless(x):
+                self.fixed[x.value] = x.array
+            replay.input(x, x.value in self.fixed, self.tensors.went_backward)
+            if x.grad_read:
+                if x.grad is not None and id(x.grad) not in replay.places:
+                    waiting.append(outside[id(x.grad)])
+                replay.argument(f"{replay.places[id(x.tensor)]}._grad", x.grad, "a .grad")
+        replay.distinct(self.reached)
 
     def _guard_memory(self) -> None:
-        owners = Counter(owner(x.array) for x in self.inputs)
-        facts = self.recording.after.facts.values()
-        owners.update(owner(fact.holder) for fact in facts if fact.kind == "contents")
+        batches = [owner(batch.base) for batch in self.recording.batches.values()]
+        owners = Counter([*(owner(x.array) for x in self.inputs), *self.constants, *batches])
         if any(x.changed and owners[owner(x.array)] > 1 for x in self.inputs):
             self.trace.give_up("it changes a tensor that shares memory with another that it uses")
-        # A replay gives each new tensor its own memory, which would show in those that it keeps.
-        stored = [self.recording.after.facts[subject].value for subject in self.recording.stores]
-        kept, returned = (self._new_tensors(tree) for tree in (stored, self.recording.result))
-        rebound = [self.tensors.get("_array", x.tensor) for x in self.inputs if x.rebound]
-        blocks = [*map(owner, rebound), *(owner(x._array) for x in kept)]
-        borrowed = {*map(owner, rebound)} & {owner(x._array) for x in returned}
-        if borrowed or len(set(blocks)) < len(blocks) or not owners.keys().isdisjoint(blocks):
-            self.trace.give_up("it keeps a tensor that shares memory with another: clone() it")
-        self.replay.separate(self.inputs)
+        if any(self.trace.writes[block] for block in (*self.constants, *batches)):
+            self.trace.give_up("it writes to the memory of a NumPy array")
+        self._map_memory(set(owners))
+        fixed = dict.fromkeys(self.constants, False)
+        fixed |= {owner(x.array): x.changed for x in self.inputs if x.value in self.fixed}
+        self.replay.separate({x.value for x in self.inputs if x.changed}, fixed)
 
-    def _new_tensors(self, tree: Any) -> set[Tensor]:
-        tensors = {x for x in walk(tree) if isinstance(x, Tensor)}
-        return {x for x in tensors if id(x) not in self.replay.tensors}
+    def _map_memory(self, old: set[int]) -> None:
+        """Note which blocks of memory can be seen after the step, and how often."""
+        self.taken = set(old)
+        self.memory = {  # the code for each array that there is already
+            (owner(x.array), x.tracer.value): f"{self.replay.places[id(x.tensor)]}._array"
+            for x in self.inputs
+            if not x.rebound
+        }
+        left = [self.stored(), self.recording.result, [x.tensor._grad for x in self.inputs]]
+        new = {x for x in walk(left) if id(x) in self.tensors.made}
+        new |= {x.tensor for x in self.inputs if x.rebound}
+        self.blocks = Counter([*old, *(owner(x._array) for x in new)])
 
     def _effects(self) -> None:
-        replay = self.replay
+        replay, steps = self.replay, self.program.steps
+        fails_at = next((i for i, step in enumerate(steps) if step.can_fail), len(steps))
+        for x in [x for x in self.inputs if x.tensor.requires_grad != (x.node is not None)]:
+            change = "detach_()" if x.node and x.node.op else f"requires_grad_({x.node is None})"
+            replay.effects.append(f"{replay.places[id(x.tensor)]}.{change}")
+        self.switches = len(replay.effects)
         for x in self.inputs:
-            tensor, final = replay.tensors[id(x.tensor)], self.trace.read(x.tracer)
+            tensor, final = replay.places[id(x.tensor)], self.trace.read(x.tracer)
             if x.written:
-                self.trace.program.updates[x.value] = final
+                self.program.updates[x.value] = final
             if x.rebound:
-                replay.effects.append(f"set_data({tensor}, wrap(out[{len(replay.outputs)}]))")
-                replay.outputs.append(self.tensors.value_of(x.tensor))
+                replay.effects.append(f"links.set_data({tensor}, wrap({self._array(x.tensor)}))")
             if x.tensor.grad_fn not in (None, x.node):
                 self.trace.give_up("it records a write to a tensor from outside the step")
-            if x.tensor.requires_grad != (x.node is not None):
-                replay.effects.append(f"{tensor}.requires_grad_({x.tensor.requires_grad})")
-            if x.grad_written is not UNTOUCHED:
-                replay.effects.append(f"{tensor}._grad = {self._code_for(x.grad_written)}")
-        replay.note_writes([x for x in self.inputs if x.written])
+            if x.grad_set_at is not None and x.grad_set_at <= fails_at and not x.grad_read:
+                replay.preparations.append(f"{tensor}._grad = None")  # its memory is free sooner
+            if x.grad_written:
+                replay.effects.append(f"{tensor}._grad = {self.code_for(x.tensor._grad)}")
         for subject in self.recording.stores:
             fact = self.recording.after.facts[subject]
-            replay.store(fact, self._code_for(fact.value))
+            replay.store(fact, self.code_for(fact.value))
 
-    def _code_for(self, x: Any) -> str:
+    def code_for(self, x: Any) -> str:
         """An expression for something that is there after the step."""
+        replay = self.replay
+        if id(x) in replay.places:
+            return replay.places[id(x)]
         if isinstance(x, Tensor):
-            return self.replay.tensors.get(id(x)) or self._new_tensor(x)
+            return self._new_tensor(x)
+        if not is_tree(x):
+            if not is_constant(x) and id(x) not in self.recording.after.found:
+                self.trace.give_up(f"it returns a {type(x).__name__}, not tensors and plain values")
+            return replay.name(x)
         if type(x) is dict:
-            pairs = [f"{self._code_for(key)}: {self._code_for(x[key])}" for key in x]
-            return f"{{{', '.join(pairs)}}}"
-        if is_tree(x):
-            items = "".join(f"{self._code_for(item)}, " for item in x)
-            maker = "" if type(x) is tuple else self.replay.name(type(x))
-            return f"[{items}]" if type(x) is list else f"{maker}({items})"
-        if not is_constant(x):
-            self.trace.give_up(f"it returns a {type(x).__name__}, not tensors and plain values")
-        return self.replay.name(x)
+            pairs = [f"{self.code_for(key)}: {self.code_for(x[key])}" for key in x]
+            return self._variable(x, f"{{{', '.join(pairs)}}}")
+        items = "".join(f"{self.code_for(item)}, " for item in x)
+        if type(x) is list:
+            return self._variable(x, f"[{items}]")
+        return (
+            f"({items})"
+            if type(x) is tuple
+            else f"tuple.__new__({replay.name(type(x))}, ({items}))"
+        )
+
+    def _variable(self, x: Any, expression: str) -> str:
+        name = self.replay.places[id(x)] = f"t{len(self.replay.effects)}"
+        self.replay.effects.append(f"{name} = {expression}")
+        return name
 
     def _new_tensor(self, x: Tensor) -> str:
-        if x._node is not None and all(node.edges is not None for node in ancestors([x._node])):
-            self.trace.give_up(
-                "it returns or keeps a tensor that backward() could still be called on: call it "
-                "inside the step, or use no_grad() or detach()"
-            )
+        if id(x) not in self.tensors.made:
+            self.trace.give_up("it returns a tensor from a cache")
+            return "None"
         if vars(x) or type(x) is not Tensor:
             self.trace.give_up("it makes a Parameter, or a tensor with attributes of its own")
-        if id(x) in self.tensors.outside:
-            self.trace.give_up("it returns a tensor from a cache")
-        name = self.replay.output(x, self.tensors.value_of(x))
+        root = x._alias.root if x._alias else None
+        if root is not None and root.requires_grad == x.requires_grad and self._is_shared(x):
+            name = self._variable(x, self._view(x, root))
+        else:
+            array = self._array(x)
+            node = f", {self.node_code(x, array)}" if x._node else ""
+            name = self._variable(x, f"wrap({array}{node})")
+            if self._is_shared(x) and links.root_of(x)._alias.pinned:
+                self.replay.effects.append(f"links.pin({name})")
+        self.made.append(x)
         if x._grad is not None:
-            self.replay.effects.append(f"{name}._grad = {self._code_for(x._grad)}")
+            self.replay.effects.append(f"{name}._grad = {self.code_for(x._grad)}")
         return name
+
+    def _view(self, x: Tensor, root: Tensor) -> str:
+        code = self.code_for(root)
+        for op, options in x._alias.path:
+            arguments = ", ".join([self.replay.name(op), code, *map(self.code_for, options)])
+            code = f"links.make_view({arguments}, even_if_copied=True)"
+        return code
+
+    def _is_shared(self, x: Tensor) -> bool:
+        """Whether the memory of a new tensor can be seen through something else too."""
+        return self.blocks[owner(x._array)] > 1
+
+    def _array(self, x: Tensor) -> str:
+        """Code for a tensor's new array, which shares its memory with just what it did."""
+        value, block = self.tensors.value_of(x), owner(x._array)
+        views: list[Value] = []
+        while (
+            self._is_shared(x) and (block, value) not in self.memory and value in self.trace.views
+        ):
+            value, views = value.args[0], [value, *views]
+        if (block, value) not in self.memory:
+            if block in self.taken:
+                self.trace.give_up("it returns or keeps a tensor that shares memory: clone() it")
+            self.taken.add(block)
+            self.memory[block, value] = self.output(value) + "[()]" * isinstance(
+                x._array, np.generic
+            )
+        for other in [other for other in self.inputs if owner(other.array) == block]:
+            self.replay.effects.append(f"links.pin({self.replay.places[id(other.tensor)]})")
+        code = self.memory[block, value]
+        for view in views:
+            options = ", ".join(map(self.code_for, view.args[1:]))
+            code = f"{self.replay.name(view.function)}({code}, {options})"
+        return code
+
+    def output(self, value: Value) -> str:
+        """Code for an array that the program returns, with its axes in the order that they had."""
+        order, back = self.trace.orders.get(value), ""
+        if order is not None:
+            shape = tuple(value.shape[axis] for axis in order)
+            value = Value(shape, value.dtype, np.transpose, (value, order), phase=value.phase)
+            self.program.steps.append(value)
+            back = f".transpose({tuple(map(order.index, range(len(order))))})"
+        self.program.outputs.append(value)
+        return f"out[{len(self.program.outputs) - 1}]{back}"
+
+    def close(self) -> None:
+        """Settle the graph behind the new tensors, and what the program takes and gives."""
+        self.settle_graph()
+        outside = {x.value for x in self.tensors.outside.values()}
+        outside |= {batch.value for batch in self.recording.batches.values()}
+        used = dict.fromkeys([*self.program.used(), *self.program.updates])
+        inputs = [value for value in used if value in outside]
+        reached = {self.tensors.outside[id(x)].value for x in self.reached}
+        self.program.inputs[:0] = sorted(inputs, key=lambda value: value not in reached)
+        self.fixed = {value: self.fixed[value] for value in inputs if value in self.fixed}
+        unknown = [
+            x for x in self.tensors.outside.values() if id(x.tensor) not in self.replay.places
+        ]
+        if any(x.changed or x.value in used for x in unknown):
+            self.trace.give_up("it uses a tensor only by way of a view of it, or a cache")
+
+    def node_code(self, x: Tensor, array: str) -> str:
+        """A replay's results have no graph. That of a tensor that it keeps is seen to be freed."""
+        assert x._node is not None
+        if any(x is result for result in walk(self.recording.result)):
+            return "None"
+        spent = Node(x._array, x._node.op)
+        spent.edges, spent.site = None, x._node.site
+        return self.replay.name(spent, "<a freed node>")
+
+    def settle_graph(self) -> None:
+        for node in [x._node for x in self.made if x._node is not None]:
+            if all(ancestor.edges is not None for ancestor in ancestors([node])):
+                self.trace.give_up(
+                    "it returns or keeps a tensor that backward() could still be called on: call "
+                    "it inside the step, use no_grad() or detach(), or use tl.compile"
+                )
+
+    def align_first_call(self) -> None:
+        """Make this call's results like a replay's."""
+        for x in walk(self.recording.result):
+            if id(x) in self.tensors.made and x.grad_fn:
+                x._node = None
+
+    def arrays(self) -> dict[Value, Array]:
+        """What the program's inputs were in the traced call, but for Python's numbers."""
+        arrays = {x.value: x.array for x in self.inputs}
+        arrays |= {batch.value: batch.base for batch in self.recording.batches.values()}
+        return {value: arrays[value] for value in self.program.inputs if value in arrays}
+
+    def finish(self) -> Any:
+        """The function that replays the step."""
+        written = [x for x in self.inputs if x.written]
+        arrays = [self.replay.passed.get(x.value) or self.replay.name(x.array) for x in written]
+        kept = [*self.stored(), *(x.tensor._grad for x in self.inputs if x.grad_written)]
+        repeats = not any(id(x) in self.tensors.outside for x in walk(kept))
+        return self.replay.finish(self.program.inputs, arrays, self.returned, repeats)
+
+    def stored(self) -> list[Any]:
+        """What the step has put in attributes and items."""
+        return [self.recording.after.facts[subject].value for subject in self.recording.stores]

@@ -8,11 +8,10 @@ as they were, it would take the same path and make the same array calls again.
 import builtins
 import functools
 import sys
-from collections import deque
-from collections.abc import Container, Iterable
-from dataclasses import dataclass
-from types import FunctionType, MethodType, ModuleType
-from typing import Any
+from collections import defaultdict, deque
+from collections.abc import Callable, Container, Iterable
+from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,21 +20,18 @@ from ...core.rules import Rule
 from ...core.tensor import Tensor
 from ...nn import Module, Parameter
 from . import purity
-from .code import COMPILER, Names, is_trusted
-from .purity import MAX_ITEMS, contents, is_constant, is_ours
+from .code import ENGINE, ROOMS, Names, is_library, is_standard, nested, room_in, room_of
+from .purity import MAX_ITEMS, contents, is_constant
 
 MAX_FACTS = 100_000
 ABSENT: Any = object()
 WRAPPERS = (MethodType, staticmethod, classmethod, property, functools.partial)
+WRAPPED = ("__func__", "__self__", "fget", "fset", "fdel", "func", "args", "keywords")
+Roots = list[tuple[Any, str]]  # objects, each with what to call it
 
 
-@dataclass
-class Fact:
-    """Some `kind` of thing about `holder` was `value`.
-
-    It is an "attr", an "item", an item's "type" or a class's "member" by `key`; or else the
-    "len", "keys" or "contents" of the holder, or the number of a class's "members".
-    """
+class Fact(NamedTuple):
+    """Some `kind` of thing about `holder` was `value`. `READS` in replay.py lists the kinds."""
 
     holder: Any
     kind: str
@@ -54,25 +50,36 @@ class Reach:
         self.names, self.everything, self.skip = names, everything, skip
         self.facts: dict[tuple[int, str, Any], Fact] = {}
         self.found: dict[int, tuple[Any, str]] = {}  # each object, with a path to it
+        self.functions: dict[int, tuple[CodeType, dict[str, Any]]] = {}  # the user's, by their code
         self.unknown: list[str] = []  # what it could not see into
         self.queue: deque[tuple[Any, str]] = deque()
+        self.modules: Roots = []
+        self.probes = self.namespaces_whole = everything
 
-    def add_globals(self) -> None:
+    def add_names(self) -> None:
         """Start from the globals and imports in `names`, which may have grown since last time."""
-        for scope, name in self.names.globals.values():
+        names = self.names
+        for scope, name in names.globals.values():
             self.fact(scope, "item", name, scope.get(name, ABSENT), name)
-            if name not in scope and hasattr(builtins, name):
-                self.queue.append((getattr(builtins, name), name))
-        for name in self.names.imports:
-            self.queue += [(sys.modules.get(x), x) for x in (name, name.partition(".")[0])]
-        for x, path in list(self.found.values()):
-            if isinstance(x, ModuleType):
-                self._module(x, path)
-        self.add(Tensor, "Tensor")
+            if name not in scope:
+                self.fact(builtins, "attr", name, getattr(builtins, name, ABSENT), name)
+        for scope, name in names.our_globals.values():
+            if self._may_be_replaced(name, scope[name]):
+                self.fact(scope, "item", name, scope[name], name)
+        for name in {x for full in names.imports for x in (full, full.partition(".")[0])}:
+            self.fact(sys.modules, "item", name, sys.modules.get(name, ABSENT), name)
+            if name not in sys.modules:
+                self.unknown.append(f"a relative import of {name or 'its package'}")
+        for op in [x for x in names.ran.values() if isinstance(x, Op)]:
+            self.add_op(op)
+        self.add([(Tensor, "Tensor")])
+        for x, path in list(self.modules):  # it may know more about them now
+            self._module(x, path)
+        self.add([])
 
-    def add(self, root: Any, path: str) -> None:
-        """Start from one object."""
-        self.queue.append((root, path))
+    def add(self, roots: Roots) -> None:
+        """Start from these objects."""
+        self.queue += roots
         while self.queue and len(self.facts) < MAX_FACTS:
             x, path = self.queue.popleft()
             if id(x) not in self.found and x is not ABSENT and not is_constant(x):
@@ -85,145 +92,283 @@ class Reach:
             self.unknown.append(f"more than {MAX_FACTS} Python values")
 
     def fact(self, holder: Any, kind: str, key: Any, value: Any, path: str) -> None:
-        tag = key if is_constant(key) else id(key)
-        subject = (id(holder), kind, tag)
-        self.facts.setdefault(subject, Fact(holder, kind, key, value, path))
-        if kind in ("attr", "item", "member") and subject not in self.skip:
-            self.queue.append((value, path))
+        subject = (id(holder), kind, key if is_constant(key) else id(key))
+        if subject not in self.facts:
+            self.facts[subject] = Fact(holder, kind, key, value, path)
+            if kind in ("attr", "item", "member") and subject not in self.skip:
+                self.queue.append((value, path))
+
+    def objects(self, kind: type) -> list[Any]:
+        """All that it found of this type."""
+        return [x for x, _ in self.found.values() if issubclass(type(x), kind)]
+
+    def finds(self, objects: Iterable[Any]) -> bool:
+        return any(id(x) in self.found for x in objects)
+
+    def strings(self) -> set[str]:
+        """The text in the step's code and state."""
+        return self.names.strings | {f.value for f in self.facts.values() if type(f.value) is str}
+
+    def may_probe(self) -> bool:
+        """Whether the step has the means to read attributes that it does not name."""
+        names = self.names
+        by_name = names.named & purity.PROBING_NAMES or "MATCH_CLASS" in names.operations
+        return bool(by_name) or self.finds(purity.PROBES)
 
     def _visit(self, x: Any, path: str) -> None:
-        if isinstance(x, Tensor):
-            if self.everything or self.names.probes or self._named(vars(x)):
+        kind = type(x)  # and not isinstance, which an object can deceive
+        if purity.is_pure(x):
+            pass
+        elif issubclass(kind, Tensor):
+            self.queue.append((kind, path))
+            if self.probes or self._named(vars(x)):
                 self._items(vars(x), path)
-        elif isinstance(x, Op):
+        elif issubclass(kind, Op):
             if not x.built_in:
-                self._items(x.rules, f"the rules of {x.name}")
-                self.queue.append((x.forward, path))
-                self.queue += [(rule.function, path) for rule in x.rules.values()]
-        elif isinstance(x, Rule):
-            pass
-        elif isinstance(x, ModuleType):
+                self.add_op(x)
+        elif kind is ModuleType:
+            self.modules.append((x, path))
             self._module(x, path)
-        elif str(type(x).__module__).startswith(COMPILER):
-            # A jitted function, called from the step.
-            self.queue.append((getattr(x, "__wrapped__", None), path))
-        elif purity.is_pure(x):
-            pass
-        elif isinstance(x, FunctionType) and not str(x.__module__).startswith("numpy"):
+        elif kind is FunctionType and not is_library(x.__code__, x.__globals__):
             self._function(x, path)
-        elif isinstance(x, WRAPPERS):
-            parts = ("__func__", "__self__", "fget", "fset", "func", "args", "keywords")
-            self.queue += [(getattr(x, part, None), path) for part in parts]
-        elif type(x) in (np.ndarray, set) and contents(x):
+        elif kind in WRAPPERS:
+            self.queue += [(getattr(x, part, None), path) for part in WRAPPED]
+            if kind is functools.partial:
+                self._attributes(x, vars(x), path)
+        elif kind in (np.ndarray, set) and contents(x):
             self.fact(x, "contents", None, contents(x), path)
-        elif isinstance(x, type) and (is_ours(x) or purity.is_plain(x)):
+        elif issubclass(kind, type) and purity.is_plain(x):
             self._class(x, path)
-        elif purity.is_plain(type(x)):
+        elif room_in(kind.__module__) == "compiler" and not issubclass(kind, Module):
+            self._compiled(x, path)
+        elif purity.is_plain(kind) and not issubclass(kind, type):
             self._items(x, path)
             self._instance(x, path)
         else:
             self.unknown.append(path)
 
-    def _named(self, members: dict[str, Any], also: Iterable[str] = ()) -> list[str]:
+    def _named(self, members: dict[str, Any], also: Container[str] = ()) -> list[str]:
         """The members that the step may have read. What it only calls must be callable."""
-        names, also = self.names, {*also, *self.names.attributes}
+        names = self.names
         return [
             name
             for name, value in members.items()
-            if self.everything or names.probes or name in also
-            or (name in names.methods and (callable(value) or hasattr(value, "__get__")))
+            if self.probes or name in also or name in names.attributes
+            or (name in names.methods and (callable(value) or hasattr(type(value), "__get__")))
         ]  # fmt: skip
 
+    def _may_be_replaced(self, name: str, value: Any) -> bool:
+        """Whether to check something that our own code refers to.
+
+        That is each public function or op that ran, a module on the way to one, and whatever
+        function a user has put in the place of one.
+        """
+        if type(value) is ModuleType:
+            return room_in(value.__name__) not in (None, *ENGINE)
+        function = value.fget if type(value) is property else value
+        public = not name.startswith("_") or name.endswith("__")
+        if type(function) is not FunctionType:
+            is_jitted = room_in(type(value).__module__) == "compiler"
+            is_stand_in = is_jitted or isinstance(value, (Module, MethodType, functools.partial))
+            return is_stand_in or (public and id(value) in self.names.ran)
+        code = function.__code__
+        if room_of(code):
+            return public and function is value and id(code) in self.names.ran
+        return not is_standard(code) and not is_library(code, function.__globals__)
+
+    def add_op(self, x: Op) -> None:
+        self.fact(x.rules, "rules", None, dict(x.rules), f"a rule of {x.name}")
+        name = "run" if x.built_in else "forward"
+        self.fact(x, "attr", name, getattr(x, name), f"the forward of {x.name}")
+        self.queue += [(rule.function, f"a rule of {x.name}") for rule in x.rules.values()]
+
     def _module(self, x: ModuleType, path: str) -> None:
-        names = self.names.attributes | self.names.methods
-        if self.names.probes and not is_ours(x) and x.__name__ not in purity.PURE_MODULES:
-            self.fact(vars(x), "len", None, len(vars(x)), path)
-            names = {name for name in vars(x) if not name.startswith("__")}
-        for name in names:
-            if name in vars(x) or (x is np and name == "random"):  # which loads on first use
-                self.fact(x, "attr", name, getattr(x, name), f"{path}.{name}")
+        scope, names = vars(x), self.names.named
+        ours = x.__name__.partition(".")[0] == "tinygrad_lr"
+        if self.may_probe():
+            self.fact(scope, "len", None, len(scope), path)
+            # These have too much to check, and all that ran of ours is checked anyway.
+            large = ours or x.__name__ in ("numpy", "math")
+            names |= self.strings() if large else {name for name in scope if name[:2] != "__"}
+        if ours:
+            used = scope if self.may_probe() else set().union(*self.names.our_names.values())
+            names |= {n for n in scope.keys() & used if self._may_be_replaced(n, scope[n])}
+        for name in names & scope.keys():
+            self.fact(x, "attr", name, scope[name], f"{path}.{name}")
 
     def _function(self, x: Any, path: str) -> None:
+        ours = room_of(x.__code__)
         for name, cell in zip(x.__code__.co_freevars, x.__closure__ or ()):
-            if cell != type(cell)():  # it is not empty
+            if cell == type(cell)():
+                self.fact(cell, "attr", "cell_contents", ABSENT, name)
+            elif not ours:
                 self.fact(cell, "attr", "cell_contents", cell.cell_contents, name)
-        if not is_trusted(x.__code__):  # a notebook's autoreload changes these in place
-            if self.everything or self.names.probes:
-                self.fact(vars(x), "len", None, len(vars(x)), path)
-            for name in ("__code__", "__defaults__", "__kwdefaults__", *self._named(vars(x))):
+            elif type(cell.cell_contents) is not Rule:
+                self.queue.append((cell.cell_contents, name))
+        if not ours:  # a notebook's autoreload changes these in place
+            self.functions |= {id(code): (code, x.__globals__) for code in nested(x.__code__)}
+            for name in ("__code__", "__defaults__", "__kwdefaults__"):
                 self.fact(x, "attr", name, getattr(x, name), f"{path}.{name}")
+            self._titles(x, path)
+        if not ours or vars(x).keys() - {"__wrapped__"}:
+            self._attributes(x, vars(x), path)
 
     def _items(self, x: Any, path: str) -> None:
-        if isinstance(x, (tuple, list, dict)) and len(x) > MAX_ITEMS:
+        kind = type(x)
+        if not issubclass(kind, (tuple, list, dict)):
+            return
+        if len(x) > MAX_ITEMS:
             self.unknown.append(f"{path}, with more than {MAX_ITEMS} items")
-        elif isinstance(x, tuple):
-            self.queue += [(item, f"{path}[{i}]") for i, item in enumerate(x)]
-        elif isinstance(x, (list, dict)):
-            if isinstance(x, dict) and len(x) > 1:  # their order matters too
-                self.fact(x, "keys", None, tuple(x), path)
-            else:
-                self.fact(x, "len", None, len(x), path)
-            for key, item in list(x.items() if isinstance(x, dict) else enumerate(x)):
+        elif issubclass(kind, tuple):
+            self.queue += [(item, f"{path}[{i}]") for i, item in enumerate(tuple.__iter__(x))]
+        elif issubclass(kind, list):
+            self.fact(x, "len", None, len(x), path)
+            for i, item in enumerate(list.copy(x)):
+                self.fact(x, "item", i, item, f"{path}[{i}]")
+        else:
+            self.fact(x, "keys", None, tuple(x), path)
+            for key, item in list(dict.items(x)):
                 self.fact(x, "item", key, item, f"{path}[{key!r}]" if is_constant(key) else path)
                 self.queue.append((key, path))
+        if issubclass(kind, defaultdict):
+            self.fact(x, "attr", "default_factory", x.default_factory, path)
 
     def _read_by_us(self, kind: type) -> set[str]:
-        """The attributes that our own code may have read on a Module or an optimizer."""
-        rooms = {base.__module__.split(".")[1] for base in kind.__mro__ if is_ours(base)}
-        return {name for room in rooms for name in self.names.our_attributes.get(room, ())}
+        """The attributes that our own code may have read on an instance of this class."""
+        rooms = {room for base in kind.__mro__ if (room := room_in(base.__module__))}
+        if issubclass(kind, Tensor):
+            rooms = set(ROOMS) - set(ENGINE)
+        names = [self.names.our_names.get(room, ()) for room in rooms - {"compiler"}]
+        return set().union(*names, ["_compiled"] if "compiler" in rooms else ())
+
+    def _compiled(self, x: Any, path: str) -> None:
+        """A jitted function is its attributes. What it reports, as in `traces`, is unknown."""
+        if "__wrapped__" in vars(x):
+            self._attributes(x, vars(x), path, ["__wrapped__"])
+            reports = (self.names.attributes & vars(type(x)).keys()) - vars(x).keys()
+            self.unknown += [f"{path}.{name}" for name in reports]
 
     def _instance(self, x: Any, path: str) -> None:
         kind = type(x)
         if kind in (tuple, list, dict):
             return
         own = object.__getattribute__(x, "__dict__") if kind.__dictoffset__ else {}
-        slots = [name for base in kind.__mro__ for name in vars(base).get("__slots__", ())]
-        slots = [name for name in slots if not name.startswith("__")]
-        values = {name: getattr(x, name) for name in slots if hasattr(x, name)} | own
         also = self._read_by_us(kind)
-        if self.names.probes and not all(hasattr(x, name) for name in slots):
-            self.unknown.append(path)
-        if isinstance(x, Module) and (self.everything or also & {"vars", "__dict__"}):
-            for name in () if is_ours(kind) else own:  # any of them could become a layer
-                self.fact(own, "type", name, type(own[name]), f"{path}.{name}")
-            also.update(name for name, value in own.items() if _may_hold_parameters(value))
-        if kind.__dictoffset__:
-            self.fact(own, "len", None, len(own), path)
-        for name in self._named(values, also):
-            # x.name might run a property, and x.0 is not Python.
-            if name in own and (hasattr(kind, name) or not name.isidentifier()):
-                self.fact(own, "item", name, values[name], f"{path}.{name}")
-            else:
-                self.fact(x, "attr", name, values[name], f"{path}.{name}")
-        if is_ours(kind):
+        if kind is SimpleNamespace and self.namespaces_whole:
+            also |= own.keys()
+            self.fact(own, "keys", None, tuple(own), path)
+        if isinstance(x, Module) and (self.everything or also & {"vars", "__dict__", "getattr"}):
+            self.fact(own, "keys", None, tuple(own), path)  # any of them could become a layer
+            for name, value in own.items():
+                self.fact(own, "item type", name, type(value), f"{path}.{name}")
+            also |= {name for name, value in own.items() if _may_hold_parameters(value)}
+            also |= {name for name, _ in Module.named_buffers(x, recurse=False)}
+        self._attributes(x, own, path, also)
+        if purity.is_written_in_python(kind):
+            self._slots(x, path, also)
+            self.fact(x, "type", None, kind, path)
             self.queue.append((kind, path))
-        else:
-            self.fact(x, "attr", "__class__", kind, path)
+
+    def _attributes(self, x: Any, own: dict[str, Any], path: str, also: Iterable[str] = ()) -> None:
+        """The attributes in the `__dict__` of `x`, and that none hides what its class has."""
+        kind, also = type(x), set(also)
+        for name in self._named(own, also):
+            # x.name might run a property or other code, and x.0 is not Python.
+            direct = name.isidentifier() and not hasattr(kind, name)
+            if direct and type(kind.__getattribute__) is not FunctionType:
+                self.fact(x, "attr", name, own[name], f"{path}.{name}")
+            else:
+                self.fact(own, "item", name, own[name], f"{path}.{name}")
+        if not kind.__dictoffset__:
+            return
+        self.fact(own, "size", None, len(own), path)
+        if self.probes or hasattr(kind, "__getattr__") or self.names.catches:
+            self.fact(own, "keys", None, tuple(own), path)
+        for name in () if self.everything else (also | self.names.named) - own.keys():
+            member = getattr(kind, name, ABSENT)
+            if member is not ABSENT and name[:2] != "__" and not hasattr(type(member), "__set__"):
+                self.fact(own, "lacks", name, True, f"{path}.{name}")
+
+    def _titles(self, x: Any, path: str) -> None:
+        for name in self._named({"__name__": "", "__qualname__": "", "__doc__": ""}):
+            self.fact(x, "attr", name, getattr(x, name), f"{path}.{name}")
+
+    def _slots(self, x: Any, path: str, also: Container[str]) -> None:
+        slots = {
+            name: slot
+            for base in type(x).__mro__
+            for name, slot in vars(base).items()
+            if type(slot).__name__ == "member_descriptor" and not name.startswith("__")
+        }
+        for name in self._named(slots, also):
+            self.fact(x, "attr", name, getattr(x, name, ABSENT), f"{path}.{name}")
 
     def _class(self, x: type, path: str) -> None:
-        for base in x.__mro__:
-            if not purity.is_written_in_python(base) or "_fields" in vars(base):
+        bases = [base for base in x.__mro__ if purity.is_written_in_python(base)]
+        members = {name: (v, base) for base in bases[::-1] for name, v in vars(base).items()}
+        read_by_us = self._read_by_us(x)
+        for name, (value, base) in members.items():
+            if not self._is_used(name, value, base, name in read_by_us):
                 continue
-            members = dict(vars(base))
-            if is_ours(base):  # only what a user has put there, or would put there
-                members = {n: v for n, v in members.items() if n == "forward" or _is_patch(v)}
-            else:
-                self.fact(base, "members", None, len(members), path)
-            plain = {n: v for n, v in members.items() if not n.startswith(("__", "_abc"))}
-            special = [
-                n for n, v in members.items() if n.startswith("__") and isinstance(v, FunctionType)
-            ]
-            for name in self._named(plain, ["forward", *self._read_by_us(x)]) + special:
-                self.fact(base, "member", name, members[name], f"{path}.{name}")
+            if type(value) in (FunctionType, property) or not hasattr(type(value), "__get__"):
+                self.fact(x, "attr", name, value, f"{path}.{name}")
+                continue
+            for other in bases[: bases.index(base) + 1]:  # x.name would give something else
+                self.fact(other, "member", name, vars(other).get(name, ABSENT), f"{path}.{name}")
+        if users := [base for base in bases if not room_in(base.__module__)]:
+            for base in users:  # so that a new special method is noticed
+                self.fact(base, "members", None, len(vars(base)), path)
+            self._titles(x, path)
+            calls_super = self.everything or any(name == "super" for _, name in self.names.globals)
+            self.queue += [(base, path) for base in (bases if calls_super else ())]
+            self.queue += [] if type(x) is type else [(type(x), path)]
+
+    def _is_used(self, name: str, value: Any, base: type, read_by_us: bool) -> bool:
+        """Whether the step may have used this member of a class."""
+        is_code = type(value) in (FunctionType, *WRAPPERS) or issubclass(type(value), Op)
+        special = name.startswith("__") and name.endswith("__")
+        if name.startswith("_abc") or (special and not is_code):
+            return False
+        if self.everything or not room_in(base.__module__):
+            return read_by_us or special or bool(self._named({name: value}))
+        if name in self.names.named or name == "__call__":
+            return True
+        if not is_code:
+            return (read_by_us or self.probes) and not issubclass(Tensor, base)
+        return (read_by_us or special or self.probes) and self._may_be_replaced(name, value)
 
 
-def _is_patch(member: Any) -> bool:
-    function = member.fget if isinstance(member, property) else member
-    return (
-        isinstance(function, FunctionType)
-        and not is_ours(function)
-        and not is_trusted(function.__code__)
-    )
+def reach(start: Callable[[Reach], None], names: Names, skip: Container[Any] = ()) -> Reach:
+    """What code with these names can see from the roots that `start` adds.
+
+    The walk may find means to read attributes without naming them, and then begins again.
+    """
+    probes = whole = False
+    while True:
+        found = Reach(names, skip=skip)
+        found.probes, found.namespaces_whole = probes, whole
+        start(found)
+        found.add_names()
+        probes, whole = probes or found.may_probe(), whole or _reads_namespaces(found)
+        if (probes, whole) == (found.probes, found.namespaces_whole):
+            found.unknown += [f".{name}" for name in sorted(names.named) if purity.is_hidden(name)]
+            found.unknown += _clocks(found)
+            return found
+
+
+def _reads_namespaces(found: Reach) -> bool:
+    """Whether the step may compare or print a SimpleNamespace, which reads all of it."""
+    count, names = len(found.objects(SimpleNamespace)), found.names
+    formats = any("FORMAT" in operation for operation in names.operations)
+    formats |= found.finds([str, repr, format]) or any("%" in text for text in names.strings)
+    return count > 1 or (count == 1 and (formats or found.finds([SimpleNamespace])))
+
+
+def _clocks(found: Reach) -> list[str]:
+    """NumPy reads the clock wherever it takes one of these words for a date."""
+    words = {text.lower() for text in found.strings()} & {"now", "today"}
+    uses_numpy = found.finds([np, np.array, np.asarray]) or found.objects(np.ndarray)
+    return [f"the date {word!r}" for word in words if uses_numpy]
 
 
 def _may_hold_parameters(value: Any) -> bool:

@@ -1,31 +1,51 @@
 """Writes the function that stands in for a step: its guards, its program and its effects."""
 
+import functools
 import keyword
+import operator
+import re
 from collections.abc import Callable
 from typing import Any
-
-import numpy as np
 
 from ...backend import Array, owner
 from ...core import memory
 from ...core.graph import call_site
 from ...core.mode import mode
 from ...core.tensor import Tensor, wrap
-from ...views.links import set_data
+from ...views import links
 from ..ir.program import Value
-from ..tracing.tensors import UNTOUCHED, Outside
-from .purity import contents, is_constant, same
+from ..tracing.tensors import Outside
+from .purity import contents, is_constant, is_tree, same
 from .reach import ABSENT, Fact
 
 MISS: Any = object()  # what a replay returns when a guard fails
-MEASURES = {"len": "len", "members": "len", "keys": "tuple", "contents": "contents"}
+READS = {  # how to find out each kind of fact
+    "attr": "getattr({holder}, {key}, ABSENT)",
+    "item": "{holder}[{key}]",
+    "item type": "type({holder}[{key}])",
+    "lacks": "({key} not in {holder})",
+    "member": "{holder}.get({key}, ABSENT)",
+    "members": "len({holder})",
+    "type": "type({holder})",
+    "len": "len({holder})",
+    "contents": "contents({holder})",
+    "rules": "{holder}",
+}
 TEMPLATE = """\
-def replay(args, kwargs):
+def replay(args, kwargs, watch=None):
     try:
 {guards}
-    except (AttributeError, LookupError, RuntimeError, ValueError):
+    except Exception:  # what it looked for is not even there
         return MISS
 {body}
+"""
+RUN = """\
+try:
+    out = {call}
+except Exception as error:
+    out, reason = None, str(error)
+if out is None:  # outside the handler, so that the step's own error comes alone
+    return failed(reason, args, kwargs)
 """
 
 
@@ -35,182 +55,210 @@ class Replay:
     def __init__(self) -> None:
         self.scope: dict[str, Any] = {
             **{"MISS": MISS, "ABSENT": ABSENT, "Tensor": Tensor, "mode": mode, "memory": memory},
-            **{"same": same, "contents": contents, "wrap": wrap, "set_data": set_data},
-            **{"owner": owner, "asarray": np.asarray, "generic": np.generic},
+            **{"same": same, "contents": contents, "wrap": wrap, "owner": owner, "links": links},
+            **{"is_": operator.is_},
         }
         self.known: dict[int, str] = {}
-        self.checks: list[str] = []
-        self.descriptions: list[str] = []  # of each line in `checks`
-        self.tensors: dict[int, str] = {}  # how the code refers to each tensor
-        self.passed: dict[Value, str] = {}  # and to each input that can change between calls
+        self.meanings: dict[str, str] = {}  # of each name and variable, for the audit
+        self.checks: list[tuple[str, str]] = []  # each line, and what it is about
+        self.places: dict[int, str] = {}  # how the code refers to each tensor, list and dict
+        self.strangers: list[str] = []  # the tensors that may be others on each call
+        self.passed: dict[Value, str] = {}  # and the inputs whose arrays may be
+        self.preparations: list[str] = []
         self.effects: list[str] = []
-        self.outputs: list[Value] = []
         self.probed = False  # whether the step may ask a tensor for attributes that it lacks
 
-    def name(self, x: Any) -> str:
-        if x is None or x is True or x is False:
+    def name(self, x: Any, meaning: str | None = None) -> str:
+        if x is None or type(x) is bool or (type(x) is int and abs(x) < 256):
             return repr(x)
         self.scope[name := self.known.setdefault(id(x), f"c{len(self.known)}")] = x
+        self.meanings[name] = meaning or (repr(x) if is_constant(x) else f"<object {id(x)}>")
         return name
 
-    def check(self, line: str, description: str) -> None:
-        self.checks.append(line)
-        self.descriptions.append(description)
-
     def guard(self, condition: str, description: str) -> None:
-        self.check(f"if not ({condition}): return MISS", description)
+        self.checks.append((f"if not ({condition}): return MISS", description))
 
     def let(self, expression: str, description: str) -> str:
         variable = f"v{len(self.checks)}"
-        self.check(f"{variable} = {expression}", description)
+        self.checks.append((f"{variable} = {expression}", description))
+        self.meanings[variable] = self.spelled_out(expression)
         return variable
 
+    def spelled_out(self, code: str) -> str:
+        """Code with what each name stands for, which is the same in equal replays."""
+        return re.sub(r"\b[cv]\d+\b", lambda match: self.meanings.get(match[0], match[0]), code)
+
     def equals(self, expression: str, value: Any, description: str) -> None:
-        condition = f"{expression} is {self.name(value)}"
-        if type(value) is tuple or (is_constant(value) and value is not None):
-            condition += f" or same({expression}, {self.name(value)})"
+        name = self.name(value)
+        condition = f"{expression} is {name}"
+        if type(value) is int:
+            condition = f"type(n := {expression}) is int and n == {name}"
+        elif type(value) is tuple or (is_constant(value) and name in self.scope):
+            condition += f" or same({expression}, {name})"
         self.guard(condition, description)
 
     def place(self, fact: Fact) -> str:
-        """The expression that reads a fact."""
-        holder, key = self.name(fact.holder), fact.key
-        if fact.kind in ("member", "members"):
-            holder = self.name(vars(fact.holder))
-        if fact.kind in MEASURES:
-            return f"{MEASURES[fact.kind]}({holder})"
-        if fact.kind == "type":
-            return f"type({holder}[{self.name(key)}])"
-        if fact.kind == "attr":
-            return f"{holder}.{key}" if _is_name(key) else f"getattr({holder}, {self.name(key)})"
-        if fact.value is ABSENT or hasattr(type(fact.holder), "__missing__"):
-            return f"{holder}.get({self.name(key)}, ABSENT)"
-        return f"{holder}[{key if type(key) is int else self.name(key)}]"
+        """The expression that reads a fact, without running any of the user's code."""
+        holder, kind, key = fact.holder, fact.kind, self.name(fact.key)
+        if kind == "attr" and fact.value is not ABSENT and _is_name(fact.key):
+            return f"{self.name(holder)}.{fact.key}"
+        if kind == "item" and (fact.value is ABSENT or type(holder) not in (dict, list)):
+            if isinstance(holder, list):
+                return f"list.__getitem__({self.name(holder)}, {key})"
+            return f"dict.get({self.name(holder)}, {key}, ABSENT)"
+        holder = vars(holder) if kind in ("member", "members") else holder
+        return READS[kind].format(holder=self.name(holder), key=key)
 
     def fact(self, fact: Fact) -> None:
-        if fact.kind in MEASURES:
-            expected = fact.value if type(fact.value) is int else self.name(fact.value)
-            self.guard(f"{self.place(fact)} == {expected}", fact.path)
-        else:
+        if fact.kind == "keys":
+            self.keys(self.name(fact.holder), fact.value, fact.path)
+        elif fact.kind in ("len", "members", "contents", "rules"):
+            self.guard(f"{self.place(fact)} == {self.name(fact.value)}", fact.path)
+        elif fact.kind != "size":  # which only shows whether the step itself adds attributes
             self.equals(self.place(fact), fact.value, fact.path)
+
+    def keys(self, expression: str, keys: tuple[Any, ...], description: str) -> None:
+        """Guard the keys of a dict and their order."""
+        if not keys:
+            condition = f"not len({expression})"
+        elif all(type(key) is str for key in keys):
+            condition = f"tuple({expression}) == {self.name(keys)}"
+        else:  # == would take 1.0 for 1, and compare the elements of tensors
+            name, size = self.name(keys), f"len({expression}) == {len(keys)}"
+            condition = f"{size} and all(map(is_, {expression}, {name}))"
+            condition += f" or same(tuple({expression}), {name})"
+        self.guard(condition, description)
 
     def store(self, fact: Fact, expression: str) -> None:
         holder, key = self.name(fact.holder), self.name(fact.key)
         setter = "object.__setattr__" if fact.kind == "attr" else f"type({holder}).__setitem__"
         self.effects.append(f"{setter}({holder}, {key}, {expression})")
 
-    def argument(self, expression: str, x: Any, description: str) -> None:
-        """Guard the structure of an argument. Its tensors may be others next time."""
-        if isinstance(x, Tensor):
-            self.tensor_at(expression, x, description)
+    def argument(self, expression: str, x: Any, description: str, batches: Any = ()) -> None:
+        """Guard the structure of an argument. Its tensors and `batches` may be others next time."""
+        if id(x) in self.places:
+            self.guard(f"{expression} is {self.places[id(x)]}", description)
+        elif isinstance(x, Tensor):
+            self.places[id(x)] = variable = self.let(expression, description)
+            self.strangers.append(variable)
+            self.guard(f"type({variable}) is {self.name(type(x))}", description)
+            if self.probed:
+                self.guard(f"not vars({variable})", description)
+        elif id(x) in batches:
+            self.places[id(x)] = self.let(expression, description)
+            self.passed[batches[id(x)].value] = self.places[id(x)]
+            self.layout(self.places[id(x)], x, description)
+            self.guard(f"{self.places[id(x)]}.flags.writeable is {x.flags.writeable}", description)
         elif is_tree(x):
             variable = self.let(expression, description)
-            keys = list(x) if isinstance(x, dict) else range(len(x))
-            if isinstance(x, dict) and x:
-                size = f"list({variable}) == {self.name(keys)}"
-            else:
-                size = f"len({variable}) == {len(x)}"
-            self.guard(f"type({variable}) is {self.name(type(x))} and {size}", description)
-            for key in keys:
-                self.argument(f"{variable}[{self.name(key)}]", x[key], description)
+            self.guard(f"type({variable}) is {self.name(type(x))}", description)
+            self.items(variable, x, description, batches)
+            if not isinstance(x, tuple):
+                self.places[id(x)] = variable
         else:
             self.equals(expression, x, description)
 
-    def tensor_at(self, expression: str, x: Tensor, description: str) -> None:
-        if id(x) in self.tensors:
-            self.guard(f"{expression} is {self.tensors[id(x)]}", description)
+    def items(self, variable: str, x: Any, description: str, batches: Any) -> None:
+        """Guard what is in a container of arguments."""
+        if isinstance(x, dict):
+            self.keys(variable, tuple(x), description)
         else:
-            self.tensors[id(x)] = self.let(expression, description)
-            self.guard(f"isinstance({self.tensors[id(x)]}, Tensor)", description)
-            if self.probed:
-                self.guard(f"not vars({self.tensors[id(x)]})", description)
+            self.guard(f"len({variable}) == {len(x)}", description)
+        for key in x if isinstance(x, dict) else range(len(x)):
+            self.argument(f"{variable}[{self.name(key)}]", x[key], description, batches)
 
-    def input(self, outside: Outside, fixed: bool) -> None:
-        """Guard a tensor that the step used: by its very array if `fixed`, else by its layout."""
-        tensor, array = self.tensors[id(outside.tensor)], outside.array
-        what = outside.value.name or "a tensor"
+    def layout(self, variable: str, array: Array, what: str) -> None:
+        """Guard all of an array but its numbers. Its strides decide which ops give views."""
+        condition = f"type({variable}) is {self.name(type(array))}"
+        condition += (
+            f" and ({variable}.dtype is (n := {self.name(array.dtype)}) or {variable}.dtype == n)"
+        )
+        condition += f" and {variable}.shape == {tuple(array.shape)}"
+        self.guard(condition, f"the shape, dtype or device of {what}")
+        if array.shape:
+            self.guard(f"{variable}.strides == {tuple(array.strides)}", f"the layout of {what}")
+
+    def input(self, outside: Outside, fixed: bool, backward: bool) -> None:
+        """Guard a tensor: by its very array if `fixed`, else by its layout.
+
+        If the replay goes `backward` too, the kind of its node matters as well.
+        """
+        tensor, what = self.places[id(outside.tensor)], outside.value.name or "a tensor"
         if outside.node is None:
             self.guard(f"{tensor}._node is None", f"requires_grad of {what}")
         else:
-            node = self.let(f"{tensor}._node", what)
-            test = "is None" if outside.node.op is None else "is not None"
-            self.guard(f"{node}.op {test} and not {node}.hooks", f"requires_grad of {what}")
+            test = f"(n := {tensor}._node).op is {'not ' * (outside.node.op is not None)}None"
+            self.guard(test + " and not n.hooks" * backward, f"requires_grad of {what}")
         if fixed:
-            self.guard(f"{tensor}._array is {self.name(array)}", what)
+            self.guard(f"{tensor}._array is {self.name(outside.array)}", what)
             return
-        found = self.passed[outside.value] = self.let(f"{tensor}._array", what)
-        if not array.shape:
-            convert = f"{tensor}._array = {found} = asarray({found})"
-            self.check(f"if isinstance({found}, generic): {convert}", what)
-        kind, shape, dtype = (self.name(x) for x in (type(array), array.shape, array.dtype))
-        layout = f"type({found}) is {kind} and {found}.shape == {shape}"
-        layout += f" and ({found}.dtype is {dtype} or {found}.dtype == {dtype})"
-        self.guard(layout, f"the shape, dtype or device of {what}")
-        if outside.written or not array.flags.c_contiguous:  # which decides if reshape is a view
-            self.guard(f"{found}.strides == {self.name(array.strides)}", f"the layout of {what}")
+        self.passed[outside.value] = self.let(f"{tensor}._array", what)
+        self.layout(self.passed[outside.value], outside.array, what)
+        if outside.written:
+            self.guard(f"not links.alias({tensor}).is_copy", what)
 
-    def grad_read(self, outside: Outside) -> None:
-        expression = f"{self.tensors[id(outside.tensor)]}._grad"
-        if outside.grad_read is None:
-            self.guard(f"{expression} is None", "a .grad")
-        elif outside.grad_read is not UNTOUCHED:
-            self.tensor_at(expression, outside.grad_read, "a .grad")
+    def distinct(self, known: list[Tensor]) -> None:
+        """Tensors that were two must not be one now, as the step may have told them apart."""
+        what = "which arguments are the same tensor"
+        if len(self.strangers) > 2:
+            self.guard(f"len({{{', '.join(self.strangers)}}}) == {len(self.strangers)}", what)
+        elif len(self.strangers) == 2:
+            self.guard(" is not ".join(self.strangers), what)
+        others = self.name(set(known))  # a tensor's hash is its identity
+        for variable in self.strangers if known else ():
+            self.guard(f"{variable} not in {others}", what)
 
-    def separate(self, inputs: list[Outside]) -> None:
-        """What the step changes must share no memory with anything else that it uses."""
+    def separate(self, changed: set[Value], fixed: dict[int, bool]) -> None:
+        """What the step changes must share no memory with anything else that it uses.
+
+        `fixed` has the blocks of memory that are the same on each call, and whether they change.
+        """
         what = "which tensors share memory"
-        moving = [self.passed[x.value] for x in inputs if x.value in self.passed]
-        fixed = [x for x in inputs if x.value not in self.passed]
-        changing = [self.passed[x.value] for x in inputs if x.changed and x.value in self.passed]
-        if changing:
-            owners = self.name({owner(x.array) for x in fixed})
-            for a in changing:
-                others = "".join(f"owner({b}), " for b in moving if b != a)
-                self.guard(f"owner({a}) not in {owners} and owner({a}) not in ({others})", what)
-        if changed := {owner(x.array) for x in fixed if x.changed}:
-            for a in moving:
+        arrays = {value: name for value, name in self.passed.items() if not value.weak}
+        for a in [name for value, name in arrays.items() if value in changed]:
+            others = "".join(f"owner({b}), " for b in arrays.values() if b != a)
+            self.guard(f"owner({a}) not in {{*{self.name(set(fixed))}, {others}}}", what)
+        if blocks := {block for block, changes in fixed.items() if changes}:
+            for a in arrays.values():
                 its_owner = f"(id({a}) if {a}.base is None else owner({a}))"
-                self.guard(f"{its_owner} not in {self.name(changed)}", what)
+                self.guard(f"{its_owner} not in {self.name(blocks)}", what)
 
-    def output(self, tensor: Tensor, value: Value) -> str:
-        """Code for a tensor that the step made."""
-        name = self.tensors[id(tensor)] = f"t{len(self.outputs)}"
-        self.effects.append(f"{name} = wrap(out[{len(self.outputs)}])")
-        self.outputs.append(value)
-        return name
+    def finish(self, order: list[Value], written: list[str], result: str, repeats: bool) -> Any:
+        """The finished function. `order` lists the program's inputs.
 
-    def note_writes(self, written: list[Outside]) -> None:
-        """Tell the engine of the writes."""
-        arrays = "".join(f"{self.passed.get(x.value) or self.name(x.array)}, " for x in written)
-        if arrays:
+        It calls `run` and `failed`, which are for the caller to put in `scope`. If its effects are
+        the same after any number of `repeats` of the program, it lets a `watch` make that call.
+        """
+        passed = "".join(f"{self.passed[value]}, " for value in order if value in self.passed)
+        call = f"run({passed})" + f" if watch is None else watch(run, {passed})" * repeats
+        body = [*self.preparations, *RUN.format(call=call).splitlines()]
+        if written:
             site = self.name(call_site())
-            self.effects.append(f"memory.note_write('a step under tl.jit', ({arrays}), {site})")
+            body.append(
+                f"memory.note_write('a step under tl.jit', ({', '.join(written)},), {site})"
+            )
+        return self._define(self.checks, [*body, *self.effects, f"return {result}"])
 
-    def finish(self, run: Callable[..., list[Array]], order: list[Value], result: str) -> Any:
-        """The finished function. `order` lists the program's inputs."""
-        passed = ", ".join(self.passed[value] for value in order if value in self.passed)
-        body = [f"out = run({passed})", *self.effects, f"return {result}"]
+    def culprit(self, args: Any, kwargs: Any) -> str | None:
+        """What the first failing guard is about, if one fails."""
+        found = self._diagnose(args, kwargs)
+        return "its state" if found is MISS else found
+
+    @functools.cached_property
+    def _diagnose(self) -> Callable[[Any, Any], Any]:
+        lines = [
+            (line.replace("return MISS", f"return {self.name(x)}"), x) for line, x in self.checks
+        ]
+        return self._define(lines, [])
+
+    def _define(self, checks: list[tuple[str, str]], body: list[str]) -> Any:
         source = TEMPLATE.format(
-            guards="\n".join(f"        {line}" for line in self.checks),
+            guards="\n".join(f"        {line}" for line, _ in checks),
             body="\n".join(f"    {line}" for line in body),
         )
-        self.scope["run"] = run
-        exec(compile(source, "<tl.jit guards>", "exec"), self.scope)
-        return self.scope["replay"]
-
-    def culprit(self, args: Any, kwargs: Any) -> str:
-        """What the first failing guard is about."""
-        variables = {"args": args, "kwargs": kwargs}
-        for line, description in zip(self.checks, self.descriptions):
-            try:
-                exec(line.replace("return MISS", "raise ValueError"), self.scope, variables)
-            except (AttributeError, LookupError, RuntimeError, ValueError):
-                return description
-        return "its state"
-
-
-def is_tree(x: Any) -> bool:
-    """Whether this is a container that arguments and results may be nested in."""
-    return type(x) in (tuple, list, dict) or (isinstance(x, tuple) and hasattr(x, "_fields"))
+        made: dict[str, Any] = {}
+        exec(compile(source, "<tl.jit guards>", "exec"), self.scope, made)
+        return made["replay"]
 
 
 def _is_name(key: str) -> bool:

@@ -1,23 +1,30 @@
 """One traced call of a step, and what it did to Python's side."""
 
+import itertools
 from collections.abc import Callable, Iterable, Iterator
+from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any
 
+import numpy as np
+
 from ... import backend
-from ...backend import dtypes
+from ...autograd.watchers import Watcher
+from ...backend import Array
+from ...core.graph import Edge, Node
 from ...core.mode import mode
+from ...core.op import Op
 from ...core.tensor import Tensor
 from ...nn import Module
 from ...optim import Optimizer
-from ..guards.code import Coverage, Names
-from ..guards.purity import same
-from ..guards.reach import Fact, Reach
-from ..guards.replay import is_tree
-from ..ir.program import Value
+from ..guards.code import Names, is_standard, room_of
+from ..guards.purity import is_pure, is_tree, same
+from ..guards.reach import Fact, Reach, reach
+from .batches import is_batch, stand_ins
+from .coverage import Coverage, Follower
 from .tensors import Tensors
 from .tracer import Trace
 
-CAN_FAIL = ("take", "scatter", "check_range", "opaque", "inv", "solve", "cholesky", "linalg")
+Call = tuple[tuple[Any, ...], dict[str, Any]]  # args and kwargs
 
 
 def walk(x: Any) -> Iterator[Any]:
@@ -28,106 +35,178 @@ def walk(x: Any) -> Iterator[Any]:
             yield from walk(item)
 
 
-class Recording:
-    """Calls the step, and looks at what it can reach before and after."""
+class Recording(Watcher):
+    """Calls `step.__wrapped__`, and looks at what it can reach before and after.
 
-    def __init__(self, function: Callable[..., Any], args: Any, kwargs: Any) -> None:
-        self.function, self.args, self.kwargs = function, args, kwargs
+    With `batches`, the NumPy arrays among the arguments get stand-ins, and are inputs too. A
+    `rehearsal` passes the arrays themselves, to find out whether the step could tell.
+    """
+
+    def __init__(self, step: Any, call: Call, batches: bool, rehearsal: bool) -> None:
+        self.step, self.call, self.has_batches = step, call, batches or rehearsal
         self.coverage = Coverage()
-        self.trace = Trace(getattr(function, "__name__", "step"), self.coverage)
+        self.trace = Trace(getattr(step, "__name__", "step"), self.coverage)
         self.tensors = Tensors(self.trace)
-        self.grad_mode = mode.recording
+        self.grad_mode, self.watchers = mode.recording, mode.watchers
         # Python state that it changed in a way we cannot repeat: a description, and an identity.
         self.changed: tuple[str, Any] | None = None
         self.stores: dict[Any, Any] = {}  # those that we can: the old value, by the fact's subject
+        self.enrolled = 0  # how many of the objects in `before` have been looked at
 
-        given = list(walk((args, kwargs)))[1:]
-        self.before = self._reach(given, Reach(Names(), everything=True))
-        self.coverage.on_new_code = self._snapshot_globals
-        self.coverage.on_line = self.tensors.name_variables
-        with self.trace.running(), self.tensors.watching(), self.coverage.following():
-            self.result = function(*args, **kwargs)
+        shown, self.batches = stand_ins(call, self.trace) if batches else (call, {})
+        self.given, passed = list(walk(call))[1:], list(walk(shown))[1:]
+        self.before = Reach(Names(), everything=True)
+        self.result = self._run(step.__wrapped__, *shown)
 
-        self.after = self._reach(given, Reach(self.coverage.names()))
-        self.coverage.lines.clear()  # what follows is not about any one line
-        if list(map(id, given)) != list(map(id, walk((args, kwargs))))[1:]:
+        self.after = reach(self._start, self.coverage.names(self.before.names))
+        if list(map(id, passed)) != list(map(id, walk(shown)))[1:]:
             self.changed = "an argument", None
+        self._check()
         self._compare()
         if self.stores:  # what they hold is another tensor on each call
-            self.after = self._reach(given, Reach(self.after.names, skip=self.stores))
+            self.after = reach(self._start, self.after.names, skip=self.stores)
         self._name_inputs()
 
-    def _snapshot_globals(self, code: Any, scope: dict[str, Any]) -> None:
-        self.before.names.add(code, scope)
-        self.before.add_globals()
+    def _run(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        try:
+            self._start(self.before)
+            self.before.add_names()
+            self._enrol(self.given)
+            with self.trace.running(), self, self.coverage.following(self):
+                return function(*args, **kwargs)
+        finally:
+            self.tensors.release()
 
-    def _reach(self, given: list[Any], reach: Reach) -> Reach:
-        reach.fact(dtypes, "attr", "default_float", dtypes.default_float, "the default dtype")
-        reach.fact(backend.devices, "attr", "default", backend.get_default_device(), "the device")
-        reach.add(self.function, self.trace.program.name)
-        for x in given:
-            if not is_tree(x) and (not isinstance(x, Tensor) or vars(x)):
-                reach.add(x, f"an argument of type {type(x).__name__}")
-        reach.add_globals()
-        return reach
+    def _start(self, found: Reach) -> None:
+        """The roots of all that the step can see, but for the globals that it names."""
+        dtypes, devices = backend.dtypes, backend.devices
+        found.fact(dtypes, "attr", "default_float", dtypes.default_float, "the default dtype")
+        found.fact(devices, "attr", "default", backend.get_default_device(), "the device")
+        found.fact(self.step, "attr", "__wrapped__", self.step.__wrapped__, self.trace.program.name)
+        for x in self.given:
+            passed_in = is_tree(x) or (isinstance(x, Tensor) and not vars(x))
+            passed_in |= self.has_batches and is_batch(x)
+            found.add([(type(x) if passed_in else x, f"an argument of type {type(x).__name__}")])
+
+    def _enrol(self, given: Iterable[Any] = ()) -> None:
+        """Trace the tensors that have come into reach, before any code uses them."""
+        found = (x for x, _ in itertools.islice(self.before.found.values(), self.enrolled, None))
+        for x in [*found, *given]:
+            if issubclass(type(x), Tensor):
+                self.tensors.enrol(x)
+        self.enrolled = len(self.before.found)
+
+    # What the coverage and the engine tell it
+
+    def knows(self, code: CodeType) -> bool:
+        return id(code) in self.before.functions and not is_standard(code)
+
+    def entering(self, code: CodeType, scope: dict[str, Any], room: str | None) -> Follower | None:
+        if room is not None:
+            self.before.names.add_ours(code, scope, room)
+            return self.tensors.follower(code)
+        self.before.names.add(code, scope)
+        self.before.add_names()
+        self._enrol()
+        return None
+
+    def on_line(self, frame: FrameType) -> None:
+        if "_grad" in frame.f_code.co_names:
+            self.tensors.read_all_grads()
+        self.tensors.name_variables(frame)
+
+    def forward(self, op: Op, args: tuple[Any, ...], result: Any) -> None:
+        with self.coverage.paused():
+            if id(op) not in self.before.names.ran:
+                self.before.names.ran[id(op)] = op
+                self.before.add_op(op)
+                self.before.add([])
+                self._enrol()
+            self.tensors.forward(op, args, result)
+
+    def backward(self, node: Node, edge: Edge, grad: Array, raw: Array, share: Array) -> None:
+        self.tensors.backward(node, edge, grad, share)
+
+    # Afterwards
+
+    def _check(self) -> None:
+        """Give up unless all that ran was seen, and all that it could read can be checked."""
+        give_up, after = self.trace.give_up, self.after
+        if not self.coverage.complete:
+            give_up("a debugger kept it from being followed")
+        tensors = [x for x in (*after.objects(Tensor), *self.given) if isinstance(x, Tensor)]
+        if self.tensors.went_backward and any(x._node and x._node.hooks for x in tensors):
+            give_up("it uses a tensor that has a hook")
+        if after.unknown:
+            give_up(f"it uses {after.unknown[0]}, whose effects cannot be checked")
+        for code, _, _ in self.coverage.lines.values():
+            if id(code) not in after.functions and id(code) not in self.before.functions:
+                where = f"{code.co_filename}:{code.co_firstlineno}"
+                give_up(f"it calls {code.co_name} ({where}) in a way that cannot be checked")
 
     def _compare(self) -> None:
         """The facts that a replay will check must have been true before the step too."""
-        if self.after.unknown:
-            self.trace.give_up(f"it uses {self.after.unknown[0]}, whose effects cannot be checked")
-        if self.after.names.catches and any(map(_can_fail, self.trace.program.all_steps())):
-            self.trace.give_up("it has a try block, and calls that may fail on other values")
-        if self.after.names.methods & {"get_state", "initial_seed"}:
-            self.trace.give_up("it reads the state of a random generator")
-        if mode.recording != self.grad_mode:
+        if (mode.recording, mode.watchers) != (self.grad_mode, self.watchers):
             self.changed = "the grad mode", None
         for subject, fact in self.after.facts.items():
             old = self.before.facts.get(subject)
-            if old is not None and same(old.value, fact.value):
+            if old is None:
+                if not _is_news(fact):
+                    continue
+            elif same(old.value, fact.value) or (fact.kind == "rules" and old.value == fact.value):
                 continue
-            if old is not None and _is_repeatable(old, fact):
+            elif _is_repeatable(old, fact):
                 self.stores[subject] = old.value
                 continue
-            empty = old is None and fact.kind == "len" and fact.value == 0
-            if not empty:  # a new tensor has no attributes, and that is no change
-                self.changed = self.changed or (fact.path, subject)
+            self.changed = self.changed or (fact.path, subject)
+        if any(
+            not found.facts.keys().isdisjoint(self.stores) for found in self.trace.surveys.values()
+        ):
+            self.trace.give_up("it sets something that the body of an op reads")
+
+    def could_take_stand_ins(self) -> bool:
+        """Whether the step neither asks for exact types, nor keeps or returns a NumPy array."""
+        kept = [x for x in self.after.objects(np.ndarray) if id(x) not in self.before.found]
+        returned = [x for x in walk(self.result) if type(x) is np.ndarray]
+        return not (kept or returned or self.after.finds([type]))
 
     def _name_inputs(self) -> None:
         """Name each input after its place in a model or optimizer, or else the way to it."""
         names = {key: path.rpartition(".")[2] for key, (_, path) in self.before.found.items()}
-        found = [x for x, _ in self.after.found.values()]
-        for module in reversed([x for x in found if isinstance(x, Module)]):
+        for module in reversed(self.after.objects(Module)):
             for name, tensor in Module.state_dict(module, keep_vars=True).items():
                 *path, last = name.split(".")
                 names[id(tensor)] = "_".join([last, *path] if name[:1].isdigit() else [*path, last])
-        for optimizer in [x for x in found if isinstance(x, Optimizer)]:
+        for optimizer in self.after.objects(Optimizer):
             for parameter, entry in _items(vars(optimizer).get("state")):
                 for key, x in _items(entry):
                     names[id(x)] = f"{key}_{names.get(id(parameter))}"
         outside = self.tensors.outside
         for key, x in outside.items():
             x.value.name = (names.get(key) if key in self.after.found else None) or x.value.name
-            if id(x.grad_read) in outside:
-                outside[id(x.grad_read)].value.gradient_of = x.value
-
-    def drop_graphs(self) -> None:
-        """Make this call's results like a replay's, which have no graph behind them."""
-        for x in walk(self.result):
-            if isinstance(x, Tensor) and id(x) not in self.tensors.outside and x.grad_fn:
-                x.detach_()
+            if x.grad_read and id(x.grad) in outside:
+                outside[id(x.grad)].value.gradient_of = x.value
 
 
 def _items(x: Any) -> Iterable[tuple[Any, Any]]:
     return x.items() if isinstance(x, dict) else ()  # a user's optimizer may keep anything
 
 
-def _can_fail(step: Value) -> bool:
-    return getattr(step.function, "__name__", None) in CAN_FAIL
+def _is_news(fact: Fact) -> bool:
+    """Whether a fact that was not noted before the step shows that the step changed something.
+
+    Which of our own functions and of a library's need a check is only known afterwards.
+    """
+    value, kind = fact.value, type(fact.value)
+    ours = kind is FunctionType and room_of(value.__code__)
+    library = ours or kind is ModuleType or issubclass(kind, Op) or is_pure(value)
+    return not library and fact.kind != "lacks" and not (fact.kind == "keys" and not value)
 
 
 def _is_repeatable(old: Fact, new: Fact) -> bool:
     """Whether a store put tensors in the place of tensors, or set a flag such as `training`."""
-    plain = new.kind == "attr" or (new.kind == "item" and type(new.holder) in (dict, list))
+    on_instance = new.kind == "attr" and not isinstance(new.holder, type)
+    plain = on_instance or (new.kind == "item" and type(new.holder) in (dict, list))
     values = [*walk(old.value), *walk(new.value)]
     kinds = set(map(type, values))
     marked = any(vars(x) for x in values if type(x) is Tensor)  # with attributes of its own

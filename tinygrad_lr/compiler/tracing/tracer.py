@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import sys
+import threading
 from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -10,23 +11,31 @@ from typing import Any
 import numpy as np
 
 from ... import backend
-from ...backend import Array, ForeignCall, Shape, context, owner
-from ...backend.dispatch import ArrayLike
-from ..guards.code import Coverage, is_trusted
+from ...backend import Array, ForeignCall, Shape, context, is_array, owner
+from ...backend.dispatch import VIEWS, ArrayLike
+from ...backend.trees import leaves, tree_map
+from ...core.graph import backpropagate
+from ..guards import bodies
+from ..guards.reach import Reach
 from ..ir.program import Program, Value, filled
+from .coverage import Coverage
 from .loops import looped
 
 
 def _in_place(ufunc: np.ufunc) -> Callable[["Tracer", Any], "Tracer"]:
     def method(self: "Tracer", other: Any) -> "Tracer":
-        self[...] = ufunc(self, other)
-        return self
+        target = self.with_memory()
+        target[...] = ufunc(self, other)
+        return target
 
     return method
 
 
 class Tracer(ArrayLike):
-    """An array, `base`, together with the Value that says how it was computed."""
+    """An array, `base`, together with the Value that says how it was computed.
+
+    To another thread, and once its trace has ended or given up, it is just that array.
+    """
 
     __slots__ = ("base", "value", "trace", "version", "shape", "dtype")
     depth = 0
@@ -50,36 +59,69 @@ class Tracer(ArrayLike):
     def copy(self) -> Array:
         return backend.copy(self)
 
+    def with_memory(self) -> "Tracer":
+        if not isinstance(self.base, np.generic):
+            return self
+        return Tracer(np.array(self.base), self.value, self.trace)
+
     def concrete(self) -> Array:
         self.trace.give_up("it reads a tensor's value in Python, as item(), `if` and masks do")
         return self.base
 
     def _leave(self) -> Array:
         """Inside a user's op, refusing makes the engine run the whole body as one opaque call."""
-        frame: Any = sys._getframe(2)
-        passing_on = ("numpy", __name__, "tinygrad_lr.backend.dispatch")
-        while frame.f_globals.get("__name__", "").startswith(passing_on):
-            frame = frame.f_back
-        if self.trace.active and not is_trusted(frame.f_code):
+        if self.trace.is_live and self.trace.can_retry:
             raise ForeignCall(f"{self!r} cannot leave the NumPy subset")
         return self.concrete()
+
+    def foreign(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        self._leave()
+        return function(*tree_map(real, args), **tree_map(real, kwargs))
 
     def __array__(self, *args: Any, **kwargs: Any) -> Any:
         return np.array(self._leave(), *args, **kwargs)
 
+    def __getattr__(self, name: str) -> Any:
+        is_public = not name.startswith("_") and hasattr(np.ndarray, name)
+        if not is_public or (self.trace.is_live and not self._is_with_user()):
+            raise AttributeError(f"'numpy.ndarray' object has no attribute {name!r}")
+        return getattr(self._leave(), name)
+
+    def _is_with_user(self) -> bool:
+        return self.trace.in_body
+
+    def __len__(self) -> int:
+        return len(self.base)
+
     def __bool__(self) -> bool:
         return bool(self._leave())
 
+    def __float__(self) -> float:
+        return float(self._leave())
+
+    def __int__(self) -> int:
+        return int(self._leave())
+
     def __setitem__(self, key: Any, new: Array) -> None:
         """A write changes which Value this tracer stands for. Values themselves never change."""
-        if key is not ... and key != (...,):
-            new = backend.assign(self, new, key)
         if getattr(new, "depth", 0) > 0:
             new.concrete()
-        new = backend.cast(np.broadcast_to(self.trace.lift(new), self.shape), self.dtype)
+        if not self.trace.is_live:
+            self.base[key] = real(new)
+            return
+        if key is not ... and key != (...,):
+            new = backend.assign(self, new, key)
+        new = self.trace.lift(
+            backend.cast(np.broadcast_to(self.trace.lift(new), self.shape), self.dtype)
+        )
         self.base[...] = new.base
         self.trace.writes[owner(self.base)] += 1
         self.value, self.version = new.value, self.trace.writes[owner(self.base)]
+
+
+def real(x: Any) -> Any:
+    """The array behind a tracer. Anything else stays as it is."""
+    return x.base if isinstance(x, Tracer) else x
 
 
 class Trace:
@@ -87,14 +129,26 @@ class Trace:
 
     def __init__(self, name: str, coverage: Coverage) -> None:
         self.program, self.coverage = Program(name), coverage
+        self.thread = threading.get_ident()
         self.active = False
+        self.in_body = self.can_retry = False  # whether a user's op is running, and may run again
+        self.failed = False  # whether an array call has raised
         self.obstacle: str | None = None
         self.writes: Counter[int] = Counter()  # by block of memory
         self.settings: dict[Value, tuple[dict[str, Any], tuple[Any, ...]]] = {}
+        self.views: set[Value] = set()  # the steps that gave their operand's own memory
+        self.orders: dict[Value, Shape] = {}  # of the axes in memory, where that is not the usual
+        self.surveys: dict[Any, Reach] = {}  # of the bodies of the user's ops
+
+    @property
+    def is_live(self) -> bool:
+        """Whether what is being computed now is written down."""
+        return self.active and not self.obstacle and threading.get_ident() == self.thread
 
     def give_up(self, reason: str) -> None:
         """The step still finishes, so its results and effects are the eager ones."""
-        self.obstacle = self.obstacle or f"{reason}{self.coverage.where()}"
+        if threading.get_ident() == self.thread:
+            self.obstacle = self.obstacle or f"{reason}{self.coverage.where()}"
 
     def input(self, array: Array, weak: bool = False) -> Tracer:
         value = Value(np.shape(array), np.result_type(array) if weak else array.dtype, weak=weak)
@@ -104,9 +158,10 @@ class Trace:
     def lift(self, array: Array) -> Tracer:
         """An array that was made without any input is a constant."""
         if isinstance(array, Tracer) and array.trace is self:
-            return array
-        array = _with_memory(array.base if isinstance(array, Tracer) else array)
-        return Tracer(array, Value(array.shape, array.dtype, array=array.copy()), self)
+            return array if type(array) is Tracer else Tracer(array.base, array.value, self)
+        array = np.asarray(array) if type(array) in (bool, int, float) else real(array)
+        kept = np.array(array) if isinstance(array, np.generic) else array.copy()
+        return Tracer(array, Value(array.shape, array.dtype, array=kept), self)
 
     def read(self, tracer: Tracer) -> Value:
         if tracer.version != self.writes[owner(tracer.base)]:
@@ -116,38 +171,42 @@ class Trace:
     def call(self, function: Callable[..., Any], args: tuple[Any, ...]) -> Array:
         """Run a primitive on the real arrays, and note it as a step."""
         with self.coverage.paused():
-            plain = [arg.base if isinstance(arg, Tracer) else arg for arg in args]
+            plain = list(map(real, args))
             if isinstance(function, np.ufunc):  # CuPy takes a host scalar, but no 0-d host array
                 plain = [x[()] if isinstance(x, np.ndarray) else x for x in plain]
+            if not self.is_live:
+                return function(*plain)
             try:
                 out = function(*plain)
             except Exception:
+                self.failed = True
                 self.give_up("it goes on after an array call has failed")
                 raise
-            if not self.active:  # a graph that outlived its trace
-                return out
             if function is backend.opaque:
-                self.coverage.forget(args[0])
                 args = (_always_like(out, args[0]), *args[1:])
             if function is backend.full:
                 function, args = filled, (*args[1:], str(backend.device_of(args[0])))
-            operands = tuple(self.read(self.lift(arg)) if _is_array(arg) else arg for arg in args)
+            operands = tuple(self.read(self.lift(arg)) if is_array(arg) else arg for arg in args)
             weak = isinstance(function, np.ufunc) and all(map(_is_python_number, operands))
-            return self.note(out, function, operands, weak)
+            tracer = self.note(out, function, operands, weak)
+            if function in VIEWS and owner(out) == owner(plain[0]):
+                self.views.add(tracer.value)
+            return tracer
 
     def note(self, out: Array, function: Any, args: tuple[Any, ...], weak: bool = False) -> Tracer:
         """Add the step that gave `out`."""
         value = Value(out.shape, out.dtype, function, args, weak=weak, phase=self._phase())
         self.program.steps.append(value)
-        return Tracer(out.item() if weak else _with_memory(out), value, self)
+        if out.ndim > 1 and not out.flags.c_contiguous:
+            self.orders[value] = tuple(sorted(range(out.ndim), key=lambda i: -out.strides[i]))
+        return Tracer(out.item() if weak else out, value, self)
 
     def _phase(self) -> str:
         frame: Any = sys._getframe()
         while frame is not None:
-            module = frame.f_globals.get("__name__", "")
-            if module == "tinygrad_lr.core.graph" and frame.f_code.co_name == "propagate":
+            if frame.f_code is backpropagate.__code__ or frame.f_code.co_name == "accumulate":
                 return "backward"
-            if module.startswith("tinygrad_lr.optim"):
+            if frame.f_globals.get("__name__", "").startswith("tinygrad_lr.optim"):
                 return "update"
             frame = frame.f_back
         steps = self.program.steps
@@ -156,8 +215,27 @@ class Trace:
     def _drawn(self, sample: Callable[..., Array], shape: Shape, *options: Any) -> Array:
         return self.call(sample, (shape, *options))
 
+    def _called(self, body: Callable[..., Any], *values: Any) -> Any:
+        """A user's body sees tracers only if it cannot tell them from arrays."""
+        with self.coverage.paused():
+            if body not in self.surveys:
+                self.surveys[body] = bodies.survey(body)
+            found = self.surveys[body]
+            if obstacle := bodies.obstacle(found):
+                self.give_up(f"{getattr(body, '__name__', 'an op')} {obstacle}")
+            traced = any(isinstance(x, Tracer) for x in leaves(values))
+            if traced and (self.obstacle or bodies.tests_types(found)):
+                raise ForeignCall("this body has to be given real arrays")
+            outer = self.in_body, self.can_retry
+            self.in_body, self.can_retry = True, not bodies.may_write(found)
+        try:
+            return body(*values)
+        finally:
+            self.in_body, self.can_retry = outer
+
     def _variable(self, group: dict[str, Any], keys: tuple[str, ...]) -> dict[str, Any]:
-        return group | {key: self._setting(group[key], group, key) for key in keys if key in group}
+        variables = {key: self._setting(group[key], group, key) for key in keys if key in group}
+        return group | variables if self.is_live else group
 
     def _setting(self, given: Any, group: dict[str, Any], *path: Any) -> Any:
         """An input in the place of each number, which a replay reads from `group` by `path`."""
@@ -172,10 +250,10 @@ class Trace:
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
         before = dict(vars(context))
-        vars(context).update(drawn=self._drawn, unrepeatable=self.give_up, variable=self._variable)
-        vars(context).update(looped=functools.partial(looped, self))
-        self.active = True
         try:
+            vars(context).update(drawn=self._drawn, called=self._called, variable=self._variable)
+            vars(context).update(unrepeatable=self.give_up, looped=functools.partial(looped, self))
+            self.active = True
             yield
         finally:
             self.active = False
@@ -191,10 +269,7 @@ def _always_like(first: Array, function: Callable[..., Any]) -> Callable[..., An
     def checked(*args: Any) -> Array:
         out = np.asarray(function(*map(_own, args)))
         if (out.shape, out.dtype) != expected:
-            raise RuntimeError(
-                f"{checked.__name__} returned {out.shape, out.dtype} after {expected}: under "
-                "tl.jit, the shape of an op's result cannot depend on its inputs' values"
-            )
+            raise RuntimeError(f"the shape of what {checked.__name__} returns depends on values")
         return out
 
     return checked
@@ -202,14 +277,6 @@ def _always_like(first: Array, function: Callable[..., Any]) -> Callable[..., An
 
 def _own(arg: Any) -> Any:
     return arg.copy() if isinstance(arg, np.ndarray) else arg  # it may keep what it is given
-
-
-def _with_memory(array: Array) -> Array:
-    return np.asarray(array) if isinstance(array, (np.generic, int, float)) else array
-
-
-def _is_array(x: Any) -> bool:
-    return hasattr(x, "size") and hasattr(x, "dtype")
 
 
 def _is_python_number(x: Any) -> bool:

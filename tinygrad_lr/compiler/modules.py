@@ -1,0 +1,64 @@
+"""`tl.compile`: a model or a function whose forward and backward passes are both compiled."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+from ..nn import Module
+from .function import Jitted, cache_for
+from .graphs import ForwardPlan
+
+Model = TypeVar("Model", bound=Callable[..., Any])
+REPORTS = ("source", "constants", "traces", "eager_reason")
+
+
+def compile(
+    model: Model | None = None, *, backend: str | None = None, audit: bool | None = None
+) -> Model:
+    """Compile a module or a function of tensors, for use in any ordinary loop.
+
+    Each call is one node of the graph, whose backward pass is compiled too. A compiled module is
+    the same module in all else: it has the same attributes, parameters and state dict. What cannot
+    be replayed safely runs eagerly, and says why once. The options are those of `tl.jit`.
+    """
+    if model is None:
+        return cast(Model, functools.partial(compile, backend=backend, audit=audit))
+    plain: Any = model
+    while isinstance(plain, (Jitted, CompiledModule)):
+        plain = getattr(plain, "_compiled", plain).__wrapped__
+    return _compiled(plain, cache_for(plain, ForwardPlan, backend, audit))
+
+
+def _compiled(model: Any, cache: Any) -> Any:
+    function = Jitted(model, cache)
+    if not isinstance(model, Module):
+        return function
+    function.__name__ = type(model).__name__  # type: ignore[attr-defined]
+    kind: type = type(model)
+    twin: Any = object.__new__(_compiled_class(kind))
+    object.__setattr__(twin, "__dict__", vars(model))  # so that a change to one is to both
+    object.__setattr__(twin, "_compiled", function)
+    return twin
+
+
+class CompiledModule:
+    """Goes before a module's class, and changes only how the module is called."""
+
+    __slots__ = ()
+    _compiled: Jitted
+
+    @property
+    def __call__(self) -> Jitted:
+        return self._compiled
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._compiled if name in REPORTS else self._compiled.__wrapped__, name)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return _compiled, (self._compiled.__wrapped__, self._compiled._cache.empty())
+
+
+@functools.cache
+def _compiled_class(kind: type) -> type:
+    members = {"__slots__": ("_compiled",), "__module__": __name__, "__doc__": kind.__doc__}
+    return type(kind)(kind.__name__, (CompiledModule, kind), members)

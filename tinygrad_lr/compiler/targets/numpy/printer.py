@@ -248,6 +248,8 @@ class Printer:
         if value not in self.constants:
             if np.array_equal(array, np.arange(value.size)):
                 code = f"np.arange({value.size}, dtype={kind})"
+            elif array.tobytes() == array.flat[:1].tobytes() * value.size:  # -0.0 is not 0.0
+                code = f"np.full({value.shape}, {self._numbers(array.flat[0])}, {kind})"
             else:
                 code = f"np.array({self._numbers(array)}, {kind})"
             self.constants[value] = self._fresh(value.name or "constant"), code

@@ -12,6 +12,7 @@ from ..core.mode import mode
 from .cache import Cache
 from .guards.planning import Plan
 from .guards.replay import MISS
+from .scan import scan
 
 
 class Jitted:
@@ -36,8 +37,22 @@ class Jitted:
                 return result
         return cache.miss(self, args, kwargs)
 
+    def scan(self, *sequences: Any, **kwargs: Any) -> Any:
+        """The step on the first row of each argument, then the second, and so on.
+
+        The results come stacked. Keyword arguments go to each call whole.
+        """
+        return scan(functools.partial(self._watched, (), kwargs), sequences)
+
+    def _watched(self, first: Any, kwargs: Any, rows: Any, watch: Callable[..., Any]) -> Any:
+        for replay in () if mode.watchers else self._cache.replays:
+            if (result := replay((*first, *rows), kwargs, watch)) is not MISS:
+                self._cache.hits += 1
+                return result
+        return self(*first, *rows, **kwargs)
+
     def __get__(self, instance: Any, owner: Any = None) -> Any:
-        return self if instance is None else types.MethodType(self, instance)
+        return self if instance is None else Method(self, instance)
 
     def __reduce__(self) -> Any:
         """A copy starts afresh: the replays belong to the original's tensors."""
@@ -76,6 +91,17 @@ class Jitted:
     def eager_reason(self) -> str | None:
         """Why the step runs eagerly, or None if it does not."""
         return self._cache.reason
+
+
+class Method(functools.partial[Any]):
+    """A jitted method of one object. An ordinary bound method would not pass that on to `scan`."""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.func, name)
+
+    def scan(self, *sequences: Any, **kwargs: Any) -> Any:
+        """As `Jitted.scan`."""
+        return scan(functools.partial(self._watched, self.args, kwargs), sequences)
 
 
 def cache_for(function: Any, planner: type[Plan], backend: str | None, audit: bool | None) -> Cache:

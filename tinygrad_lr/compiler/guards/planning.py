@@ -209,9 +209,7 @@ class Plan:
             if block in self.taken:
                 self.trace.give_up("it returns or keeps a tensor that shares memory: clone() it")
             self.taken.add(block)
-            self.memory[block, value] = self.output(value) + "[()]" * isinstance(
-                x._array, np.generic
-            )
+            self.memory[block, value] = self.output(value, isinstance(x._array, np.generic))
         for other in [other for other in self.inputs if owner(other.array) == block]:
             self.replay.effects.append(f"links.pin({self.replay.places[id(other.tensor)]})")
         code = self.memory[block, value]
@@ -220,16 +218,19 @@ class Plan:
             code = f"{self.replay.name(view.function)}({code}, {options})"
         return code
 
-    def output(self, value: Value) -> str:
+    def output(self, value: Value, scalar: bool = False) -> str:
         """Code for an array that the program returns, with its axes in the order that they had."""
-        order, back = self.trace.orders.get(value), ""
+        order, back = self.trace.orders.get(value), "[()]" * scalar
         if order is not None:
             shape = tuple(value.shape[axis] for axis in order)
             value = Value(shape, value.dtype, np.transpose, (value, order), phase=value.phase)
             self.program.steps.append(value)
             back = f".transpose({tuple(map(order.index, range(len(order))))})"
         self.program.outputs.append(value)
-        return f"out[{len(self.program.outputs) - 1}]{back}"
+        code = f"out[{len(self.program.outputs) - 1}]"
+        if back:  # in the list itself, where a scan sees what became of it
+            self.replay.reshapings.append(f"{code} = {code}{back}")
+        return code
 
     def close(self) -> None:
         """Settle the graph behind the new tensors, and what the program takes and gives."""

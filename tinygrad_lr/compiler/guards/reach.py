@@ -243,7 +243,9 @@ class Reach:
 
     def _compiled(self, x: Any, path: str) -> None:
         """A jitted function is its attributes. What it reports, as in `traces`, is unknown."""
-        if "__wrapped__" in vars(x):
+        if isinstance(x, functools.partial):  # a jitted method, with its object
+            self.queue += [(x.func, path), (x.args, path)]
+        elif "__wrapped__" in vars(x):
             self._attributes(x, vars(x), path, ["__wrapped__"])
             reports = (self.names.attributes & vars(type(x)).keys()) - vars(x).keys()
             self.unknown += [f"{path}.{name}" for name in reports]

@@ -65,6 +65,7 @@ class Replay:
         self.strangers: list[str] = []  # the tensors that may be others on each call
         self.passed: dict[Value, str] = {}  # and the inputs whose arrays may be
         self.preparations: list[str] = []
+        self.reshapings: list[str] = []  # of the program's outputs, before the effects
         self.effects: list[str] = []
         self.probed = False  # whether the step may ask a tensor for attributes that it lacks
 
@@ -231,7 +232,7 @@ class Replay:
         """
         passed = "".join(f"{self.passed[value]}, " for value in order if value in self.passed)
         call = f"run({passed})" + f" if watch is None else watch(run, {passed})" * repeats
-        body = [*self.preparations, *RUN.format(call=call).splitlines()]
+        body = [*self.preparations, *RUN.format(call=call).splitlines(), *self.reshapings]
         if written:
             site = self.name(call_site())
             body.append(

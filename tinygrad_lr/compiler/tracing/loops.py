@@ -26,7 +26,7 @@ def looped(
     reverse: bool,
 ) -> tuple[Arrays, Arrays]:
     """`context.looped` while `trace` is running."""
-    ours = trace.active and max(map(_depth, (*state, *inputs, *shared))) == 0
+    ours = trace.is_live and max(map(_depth, (*state, *inputs, *shared))) == 0
     if not ours or not all(hasattr(x, "dtype") for x in state):
         return unrolled(body, state, inputs, shared, reverse)
     loop = Loop(trace, body, shared, Body(Program("turn"), inputs[0].shape[0], reverse))

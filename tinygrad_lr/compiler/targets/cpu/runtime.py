@@ -1,6 +1,5 @@
 """Compiles a program and connects it to real memory."""
 
-import contextlib
 import ctypes
 import threading
 from collections.abc import Callable
@@ -9,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from ....backend import Array
-from ....backend.random import sample
 from ....core.mode import quiet
 from ...ir import draws, passes
 from ...ir.program import Program, Value
@@ -66,17 +64,21 @@ class Native:
             position = self.function(self.address, position, *objects)
 
     def repeat(self, tracks: list[Array], done: Array, count: int, at_once: int) -> None:
-        """Make `count` steps, and count them in `done`. A step that raises is left undone.
+        """Make `count` steps, and count them in `done`. A step that would raise is left undone.
 
-        Turn i takes row i of each track, and a track of one or two rows goes round.
+        Turn i takes row i of each track. A track of one or two rows goes round.
         """
         rows = [(x.ctypes.data, x.strides[0], len(x) - 1 if len(x) <= 2 else -1) for x in tracks]
         table, position = np.array(rows, np.int64), 0
         addresses = self.address, table.ctypes.data, done.ctypes.data
-        with self.lock, contextlib.suppress(Exception):
+        with self.lock:
             while done < count:
-                if position := self.scan(*addresses, min(int(done) + at_once, count), position):
-                    quiet.copy().run(self.calls[position])
+                position = self.scan(*addresses, min(int(done) + at_once, count), position)
+                try:
+                    if position:
+                        quiet.copy().run(self.calls[position])
+                except Exception:
+                    return
 
 
 def _bound(call: Call, scratch: dict[Buffer, Array]) -> Callable[[], None]:
@@ -131,6 +133,5 @@ def build(program: Program, fixed: dict[Value, Array]) -> Callable[..., Any]:
         outputs=", ".join(made),
     )
     exec(compile(source, "<tl.jit native>", "exec"), scope)
-    if not any(step.function is sample for step in program.steps):  # which could not be undone
-        scope["run"].repeat = native.repeat
+    scope["run"].repeat = native.repeat
     return scope["run"]

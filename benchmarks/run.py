@@ -12,6 +12,7 @@ import argparse
 import dataclasses
 import json
 import platform
+import signal
 import subprocess
 import sys
 import tempfile
@@ -162,4 +163,5 @@ def main(argv: list[str] | None = None) -> None:
 
 
 if __name__ == "__main__":
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the workers end too
     main()

@@ -28,7 +28,7 @@ def _replace(input: Array, value: Array, axes: Shape, *indices: Array) -> Array:
 
 @_replace.derivative("input")
 def replace_grad_input(grad: Array, axes: Shape, indices: list[Array]) -> Array:
-    return backend.replace(grad, np.zeros_like(grad, shape=()), axes, indices)
+    return backend.replace(grad, backend.full(grad, (), 0, grad.dtype), axes, indices)
 
 
 @_replace.derivative("value")

@@ -107,20 +107,22 @@ def _loop_grains(kernel: Kernel) -> dict[int, int]:
 
 
 def _tiled_grains(kernel: Tiled, threads: int) -> dict[int, int]:
-    """Each part reads all of one source, so that should be the smaller."""
+    """Batches and long sums first, and then one side of the target, or both if it takes that."""
     sizes, (target, _, second) = kernel.sizes, kernel.accesses
-    array, lane = target.buffer.array, len(sizes) - 1
-    terms = kernel.summed if array.nbytes <= CACHED else []
+    grains = dict.fromkeys(kernel.moving(True, True, True), 1)
+    if target.buffer.array.nbytes <= CACHED:
+        grains |= {i: 1 for i in kernel.summed if Cut(kernel, i, sizes[i], 1).most >= 4}
     rows = {i: 16 if sizes[i] >= 64 else 4 for i in kernel.moving(True, False, True)}
     columns = dict.fromkeys(kernel.moving(False, True, True), 4 if kernel.folds else 1)
-    shared = min(kernel.turns([*kernel.summed, *columns]), second.buffer.array.size)
-    grains = dict.fromkeys(kernel.moving(True, True, True), 1)
-    grains |= {i: 1 for i in terms if Cut(kernel, i, sizes[i], 1).most >= 4}
-    for side in (rows, columns) if shared * array.itemsize <= CACHED else (columns, rows):
+    # Each part of the rows reads all of the second source. That is cheap if it is small, or if it
+    # is windows, whose elements are read many times for each fetch.
+    read, array = kernel.turns([*kernel.summed, *columns]), second.buffer.array
+    cheap = read * array.itemsize <= CACHED or array.nbytes <= CACHED or read >= 4 * array.size
+    for side in (rows, columns) if cheap else (columns, rows):
         grains |= side
-        if lane in grains:
-            grains[lane] = kernel.panel
         safe = [i for i in side if Cut(kernel, i, sizes[i], 1).is_safe]
+        if len(sizes) - 1 in grains:
+            grains[len(sizes) - 1] = kernel.panel
         if any(sizes[i] / grains[i] >= 2 * threads for i in safe):
             break
     return grains

@@ -20,6 +20,8 @@ WORTH_SHARING, WORTH_A_PART = 80_000, 16_000  # cycles
 NEARBY = 4  # groups that a kernel may be moved past, which keeps its sources alive for longer
 LARGEST = 32  # kernels in a group
 
+Seen = dict[Buffer, set[tuple[int | None, bool]]]  # each use's period, and whether it writes
+
 
 class Group:
     """Kernels in order, each with a cut. Part p of one needs only part p of those before it."""
@@ -89,14 +91,14 @@ class Group:
 
 def _alone(kernel: Kernel, threads: int) -> Group:
     groups = [Group(threads, [kernel], [cut]) for cut in cuts(kernel, threads)]
-    uncut = Group(threads, [kernel], [])
-    return max(groups, key=lambda group: group.is_efficient * 1e18 or group.most, default=uncut)
+    finest = max(groups, key=lambda group: group.most, default=Group(threads, [kernel], []))
+    return next((group for group in groups if group.is_efficient), finest)
 
 
 def _aligned(known: list[Cut], kernels: list[Kernel], threads: int) -> list[Cut] | None:
     """A cut for each kernel that agrees with those that are known, if there is one."""
     chosen: dict[Kernel, Cut] = {}
-    seen: dict[Buffer, set[tuple[int | None, bool]]] = defaultdict(set)
+    seen: Seen = defaultdict(set)
     new = known
     while new:
         for cut in new:
@@ -109,24 +111,25 @@ def _aligned(known: list[Cut], kernels: list[Kernel], threads: int) -> list[Cut]
     return [chosen[kernel] for kernel in kernels] if len(chosen) == len(kernels) else None
 
 
-def _matching(kernel: Kernel, seen: Any, threads: int) -> Cut | None:
+def _matching(kernel: Kernel, seen: Seen, threads: int) -> Cut | None:
     """A cut that takes its period from a buffer that is `seen`, and clashes with none."""
     links = [(x, period) for x in kernel.touched for period, _ in seen[x.buffer.memory] if period]
     for offer in cuts(kernel, threads) if links else []:
         fits = {p // s for x, p in links if (s := x.strides[offer.loop]) > 0 and p % s == 0}
         for turns in sorted(fits, reverse=True):
             cut = replace(offer, turns=turns)
-            if (
-                offer.turns % turns == 0
-                and cut.is_safe
-                and all(
-                    not (writes or written) or (period and period == theirs)
-                    for buffer, period, writes in cut.uses()
-                    for theirs, written in seen[buffer]
-                )
-            ):
+            if offer.turns % turns == 0 and cut.is_safe and not _clashes(cut, seen):
                 return cut
     return None
+
+
+def _clashes(cut: Cut, seen: Seen) -> bool:
+    """Whether one part could touch what another part of another kernel writes."""
+    return any(
+        (writes or they_write) and not (period and period == theirs)
+        for buffer, period, writes in cut.uses()
+        for theirs, they_write in seen[buffer]
+    )
 
 
 def grouped(tasks: list[Any], threads: int) -> list[Any]:

@@ -12,7 +12,8 @@ from llvmlite import ir
 
 from .... import backend
 from ...kernels import repeats
-from ...kernels.fusion import Access, Kernel, drop_fills, fuse
+from ...kernels.arena import ALIGNMENT
+from ...kernels.fusion import Access, Kernel, drop_fills, fuse, parameters
 from ...kernels.statements import Buffer, Loop, Statement, View, allocate
 from ...kernels.target import Target
 from . import nests, products, scalars, shares, threads
@@ -25,7 +26,6 @@ from .tiles import Tiled, TileWriter
 
 RULES: dict[Any, Any] = repeats.RULES | {backend.loop: shares.lower}
 CPU = Target(scalars.supports, products.multiply, lanes=16, rules=RULES, refine=products.refine)
-LINE = 64  # bytes in a cache line
 
 
 @dataclass(eq=False)
@@ -62,25 +62,19 @@ def _jobs(group: Group, users: Counter[Buffer]) -> list[Job]:
     sharing = min(group.threads, parts) if group.is_shared else 1
     if sharing > 1:
         threads.start(sharing)
-    local = _local(group, users)
-    own = {
-        x: _part_of(x, period, period // group.units * step, sharing) for x, period in local.items()
-    }
-    job, sums = Job([], [], parts, sharing), []
+    local, job, sums = _local(group, step, sharing, users), Job([], [], parts, sharing), []
     for cut in group.cuts:
         kernel, each, partial = cut.kernel, cut.turns // group.units, cut.partial
         loop = _cut(cut, each * step)
-        for access in (x for x in kernel.accesses if x.buffer in local):
-            period = local[access.buffer]
-            _move(access, own[access.buffer], period, period // group.units * step)
+        for access in kernel.accesses:
+            if access.buffer in local:
+                _move(access, *local[access.buffer])
         if partial:
             sums.append(_partial_sums(kernel, parts))
         job.kernels.append(kernel)
         if rest:
             job.last.append(copy.copy(kernel))
-            job.last[-1].sizes = [
-                each * rest if i == loop else n for i, n in enumerate(kernel.sizes)
-            ]
+            job.last[-1].sizes = [*kernel.sizes[:loop], each * rest, *kernel.sizes[loop + 1 :]]
     return [job, *(x for total in grouped(sums, group.threads) for x in _jobs(total, users))]
 
 
@@ -99,7 +93,10 @@ def _add_first_loops(kernel: Kernel) -> None:
 
 def _cut(cut: Cut, step: int) -> int:
     """Make a kernel do one part, of `step` turns. Returns the number of the loop that was cut."""
-    kernel, loop = cut.kernel, cut.loop + 1 + 2
+    kernel, loop = (
+        cut.kernel,
+        PART + 1 + cut.loop + 1,
+    )  # after the first two, the inner of the split
     kernel.split(cut.loop, cut.turns)
     _add_first_loops(kernel)
     kernel.sizes[loop] = step
@@ -108,19 +105,20 @@ def _cut(cut: Cut, step: int) -> int:
     return loop
 
 
-def _local(group: Group, users: Counter[Buffer]) -> dict[Buffer, int]:
-    """The scratch that no other task uses, with its period. It needs room for few parts at once."""
+def _local(group: Group, step: int, sharing: int, users: Counter[Buffer]) -> dict[Buffer, Any]:
+    """Scratch that no other task uses needs room for one part on each thread, and stays cached.
+
+    Gives for each such buffer the smaller one, its period, and the span of a part in a period.
+    """
     by_index = {access.buffer for kernel in group.kernels for access, _ in indexed(kernel)}
     inside = {x for x in group.written - by_index if x.kind == "scratch" and users[x] == 1}
-    return {
-        x: period for cut in group.cuts for x, period, _ in cut.uses() if period and x in inside
-    }
-
-
-def _part_of(buffer: Buffer, period: int, span: int, sharing: int) -> Buffer:
-    """Room on each thread for `span` elements of each `period`, which will stay in its cache."""
-    size, line = math.ceil(buffer.array.size / period) * span, LINE // buffer.array.itemsize
-    return Buffer(np.empty((sharing, math.ceil(size / line) * line), buffer.array.dtype))
+    local = {}
+    for buffer, period, _ in (use for cut in group.cuts for use in cut.uses()):
+        if period and buffer in inside:
+            span, line = period // group.units * step, ALIGNMENT // buffer.array.itemsize
+            size = math.ceil(math.ceil(buffer.array.size / period) * span / line) * line
+            local[buffer] = Buffer(np.empty((sharing, size), buffer.array.dtype)), period, span
+    return local
 
 
 def _move(access: Access, buffer: Buffer, period: int, span: int) -> None:
@@ -144,7 +142,7 @@ def _partial_sums(kernel: Kernel, parts: int) -> Kernel:
 def buffers_of(task: Task) -> list[Buffer]:
     """The memory that a task touches."""
     if isinstance(task, Job):
-        return list(dict.fromkeys(x for kernel in task.kernels for x in nests.parameters(kernel)))
+        return list(dict.fromkeys(x for kernel in task.kernels for x in parameters(kernel)))
     return [view.buffer.memory for view in (*task.sources, task.target)]
 
 
@@ -152,7 +150,7 @@ def describe(task: Job) -> str:
     """All that a job's code depends on."""
     slots = {buffer: i for i, buffer in enumerate(buffers_of(task))}
     kernels = [*task.kernels, *task.last]
-    code = [(nests.describe(x), [slots[buffer] for buffer in nests.parameters(x)]) for x in kernels]
+    code = [(nests.describe(x), [slots[buffer] for buffer in parameters(x)]) for x in kernels]
     return repr((task.parts, task.threads, len(task.last), code))
 
 
@@ -196,4 +194,4 @@ class Launcher:
                 writer = TileWriter if isinstance(kernel, Tiled) else LoopWriter
                 name = builder.module.get_unique_name("kernel")
                 self.functions[text] = writer(builder.module, kernel, name).function
-            builder.call(self.functions[text], [*first, *map(address, nests.parameters(kernel))])
+            builder.call(self.functions[text], [*first, *map(address, parameters(kernel))])

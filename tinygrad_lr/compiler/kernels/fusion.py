@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from .statements import Buffer, Loop, Statement, View, covers
+from .statements import Buffer, Loop, Statement, View, allocate, covers
 from .target import Target
 
 
@@ -155,6 +155,18 @@ def parameters(kernel: Kernel) -> list[Buffer]:
 def written(kernel: Kernel) -> set[Buffer]:
     """The memory that a kernel changes."""
     return {member.target.buffer.memory for member in kernel.members if member.stored}
+
+
+def partial_sums(kernel: Kernel, parts: int) -> Kernel:
+    """Give a reduction a target with a row for each part. Returns the kernel that combines them."""
+    root = kernel.members[-1]
+    buffer, loop = root.target.buffer, root.loop
+    partial = allocate((parts, buffer.array.size), buffer.array.dtype)
+    root.target.buffer = partial.buffer
+    whole = View(buffer, buffer.array.reshape(-1)).spread(partial.shape)
+    total = Kernel(Loop(whole, [partial], "copy", [partial.dtype], loop.combine, loop.initial))
+    total.starts = True
+    return total
 
 
 def fuse(statements: list[Statement], target: Target) -> list[Any]:

@@ -13,8 +13,8 @@ from llvmlite import ir
 from .... import backend
 from ...kernels import repeats
 from ...kernels.arena import ALIGNMENT
-from ...kernels.fusion import Access, Kernel, drop_fills, fuse, parameters
-from ...kernels.statements import Buffer, Loop, Statement, View, allocate
+from ...kernels.fusion import Access, Kernel, drop_fills, fuse, parameters, partial_sums
+from ...kernels.statements import Buffer, Statement
 from ...kernels.target import Target
 from . import nests, products, scalars, shares, threads
 from .cuts import Cut, indexed
@@ -70,7 +70,9 @@ def _jobs(group: Group, users: Counter[Buffer]) -> list[Job]:
             if access.buffer in local:
                 _move(access, *local[access.buffer])
         if partial:
-            sums.append(_partial_sums(kernel, parts))
+            target = kernel.members[-1].target
+            target.strides[PART] = target.buffer.array.size
+            sums.append(partial_sums(kernel, parts))
         job.kernels.append(kernel)
         if rest:
             job.last.append(copy.copy(kernel))
@@ -125,18 +127,6 @@ def _move(access: Access, buffer: Buffer, period: int, span: int) -> None:
     access.buffer, access.offset = buffer, access.offset // period * span + access.offset % period
     access.strides = [n if n % period else n // period * span for n in access.strides]
     access.strides[THREAD], access.strides[PART] = buffer.array.shape[1], 0
-
-
-def _partial_sums(kernel: Kernel, parts: int) -> Kernel:
-    """Give each part a target of its own. Returns the kernel that combines them."""
-    root = kernel.members[-1]
-    buffer, loop = root.target.buffer, root.loop
-    partial = allocate((parts, buffer.array.size), buffer.array.dtype)
-    root.target.buffer, root.target.strides[PART] = partial.buffer, buffer.array.size
-    whole = View(buffer, buffer.array.reshape(-1)).spread(partial.shape)
-    total = Kernel(Loop(whole, [partial], "copy", [partial.dtype], loop.combine, loop.initial))
-    total.starts = True
-    return total
 
 
 def buffers_of(task: Task) -> list[Buffer]:

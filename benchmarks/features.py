@@ -9,6 +9,7 @@ call or, for a command, the peak resident size of its process.
 
 import argparse
 import contextlib
+import functools
 import importlib
 import importlib.util
 import subprocess
@@ -107,6 +108,78 @@ def lstm(lib, n):
 def conv_transpose(lib, n):
     layer, x = lib.nn.ConvTranspose2d(32, 16, 4, 2, 1), lib.randn(n, 32, 14, 14).requires_grad_()
     return lambda: layer(x).square().sum().backward()
+
+
+def both_passes(lib, layer, *shapes):
+    inputs = [lib.randn(shape).requires_grad_() for shape in shapes]
+    seed = lib.randn(layer(*inputs).shape)
+    return lambda: lib.autograd.grad(layer(*inputs), inputs, seed)
+
+
+@feature(4, "sequences")
+def transformer(lib, n):
+    model, x = lib.nn.Transformer(64, 4, 2, 2, 256, batch_first=True), lib.randn(n, 32, 64)
+    mask = model.generate_square_subsequent_mask(32)
+    return lambda: (model.zero_grad(), model(x, x, tgt_mask=mask).square().sum().backward())
+
+
+@feature(4, "sequences")
+def attention(lib, n):
+    layer = lib.nn.MultiheadAttention(64, 4)
+    return both_passes(lib, lambda x: layer(x, x, x)[0], (32, n, 64))
+
+
+# Each of these is timed on (n, 16, 24, 24).
+IMAGE_LAYERS = {
+    "group_norm": lambda nn: nn.GroupNorm(4, 16),
+    "rms_norm": lambda nn: nn.RMSNorm((24, 24)),
+    "dropout2d": lambda nn: nn.Dropout2d(),
+    "relu_in_place": lambda nn: nn.Sequential(nn.Conv2d(16, 16, 1), nn.ReLU(inplace=True)),
+    "upsample_nearest": lambda nn: nn.Upsample(scale_factor=2),
+    "upsample_bilinear": lambda nn: nn.Upsample(scale_factor=2, mode="bilinear"),
+    "max_pool1d": lambda nn: nn.Sequential(nn.Flatten(2), nn.MaxPool1d(2)),
+    "adaptive_max_pool": lambda nn: nn.AdaptiveMaxPool2d(1),
+}
+
+
+def image_layer(make, lib, n):
+    return both_passes(lib, make(lib.nn), (n, 16, 24, 24))
+
+
+for name, make in IMAGE_LAYERS.items():
+    FEATURES[name] = functools.partial(image_layer, make), 4, "images", True
+
+
+@feature(100, "rows")
+def kl_huber_cosine(lib, n):
+    F = lib.nn.functional
+
+    def losses(x, y):
+        divergence = F.kl_div(x.log_softmax(1), y.softmax(1), reduction="batchmean")
+        return divergence + F.huber_loss(x, y) + F.cosine_similarity(x, y)
+
+    return both_passes(lib, losses, (n, 64), (n, 64))
+
+
+@feature(100, "rows")
+def distributions(lib, n):
+    D = lib.distributions
+
+    def objective(x):
+        q, choice = D.Normal(x, x.exp()), D.Categorical(logits=x)
+        terms = q.log_prob(q.rsample()) - D.kl_divergence(q, D.Normal(0.0, 1.0))
+        return terms.sum(1) + choice.log_prob(choice.sample()) + choice.entropy()
+
+    return both_passes(lib, objective, (n, 16))
+
+
+@feature(10, "layers")
+def hooks(lib, n):
+    model = lib.nn.Sequential(*[lib.nn.Linear(8, 8) for _ in range(n)])
+    for layer in model:
+        layer.register_forward_hook(lambda *shown: None)
+        layer.register_full_backward_hook(lambda *shown: None)
+    return both_passes(lib, model, (4, 8))
 
 
 @feature(200, "rows")

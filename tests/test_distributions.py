@@ -98,7 +98,7 @@ def test_a_step_with_distributions_compiles_and_still_checks():
         results = [(tl.manual_seed(seed), f(x))[1] for f in (fast, step)]
         close(*results, 1e-4)
     assert "def " in fast.source
-    with pytest.raises((ValueError, IndexError), match="at least 0"):
+    with pytest.raises(ValueError, match="at least 0"):
         fast(x - 0.5)
 
 

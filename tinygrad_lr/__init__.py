@@ -15,7 +15,7 @@ from types import SimpleNamespace as _Names
 
 import numpy
 
-from . import autograd, cuda, func, linalg, nn, ops, optim, pytorch, testing, utils
+from . import amp, autograd, cuda, func, linalg, nn, ops, optim, pytorch, testing, utils
 from .autograd.custom import op
 from .backend import Device as device
 from .backend import Generator, default_generator, get_default_device, set_default_device
@@ -38,6 +38,7 @@ from .ops.random import *
 from .ops.reductions import *
 from .ops.shapes import *
 from .ops.smooth import *
+from .ops.sparse import *
 from .ops.windows import *
 from .pytorch import as_torch
 
@@ -56,6 +57,8 @@ autograd.gradcheck, autograd.GradcheckError = testing.gradcheck, testing.Gradche
 
 # What the first lines of a course program ask. There is no MPS here, and no cuDNN to configure.
 backends = _Names(mps=_Names(is_available=lambda: False), cudnn=_Names())
+backends.cuda = _Names(matmul=_Names())
+autocast, bfloat16 = amp.autocast, pytorch.Absent(__name__, "bfloat16")
 accelerator = _Names(
     is_available=cuda.is_available,
     current_accelerator=lambda: device("cuda") if cuda.is_available() else None,
@@ -88,8 +91,8 @@ else:
 
 
 pytorch.answer_for(
-    importlib.import_module(__name__), autograd, cuda, func, linalg, nn, nn.functional, nn.init,
-    nn.utils, nn.utils.rnn, optim, optim.lr_scheduler, utils, utils.data,
+    importlib.import_module(__name__), amp, autograd, cuda, func, linalg, nn, nn.functional,
+    nn.init, nn.utils, nn.utils.rnn, optim, optim.lr_scheduler, utils, utils.data,
 )  # fmt: skip
 
 

@@ -1,10 +1,10 @@
 """The GPU, through CuPy."""
 
-from . import backend
+from . import amp, backend
 from .backend import cuda_is_available as is_available
 from .ops.random import manual_seed
 
-__all__ = ["device_count", "is_available", "manual_seed", "manual_seed_all", "synchronize"]
+__all__ = ["amp", "device_count", "is_available", "manual_seed", "manual_seed_all", "synchronize"]
 
 manual_seed_all = manual_seed  # one stream of random numbers serves every device
 
@@ -14,6 +14,6 @@ def device_count() -> int:
     return backend.module("cuda").cuda.runtime.getDeviceCount() if is_available() else 0
 
 
-def synchronize() -> None:
+def synchronize(device: str | None = None) -> None:
     """Wait for the GPU to finish its work, for example before reading a clock."""
     backend.module("cuda").cuda.runtime.deviceSynchronize()

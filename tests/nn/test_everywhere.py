@@ -1,4 +1,4 @@
-"""Composed layers give the same under the jit and `vmap`."""
+"""Composed layers give the same under the jit, `tl.compile`, `explain` and `vmap`."""
 
 import pytest
 from common import close
@@ -6,6 +6,8 @@ from common import close
 import tinygrad_lr as tl
 from tinygrad_lr import nn
 from tinygrad_lr.nn import functional as F
+
+pytestmark = pytest.mark.filterwarnings("error")  # such as the one for a step that runs eagerly
 
 
 class Translator(nn.Module):
@@ -41,8 +43,9 @@ def test_every_tool(make):
         return tl.cat([loss.detach()[None], *[p.grad.flatten() for p in model.parameters()]])
 
     step(x)
-    fast = tl.jit(step)
+    fast, compiled = tl.jit(step), tl.compile(model)
     for batch in (x, x.flip(1)):
         close(fast(batch), step(batch), 1e-8, 1e-10)
+        close(step(batch, compiled), step(batch), 1e-8, 1e-10)
     assert "def " in fast.source
     close(tl.vmap(model)(tl.stack([x, -x]))[1], model(-x), 1e-9, 1e-11)

@@ -10,7 +10,7 @@ import tinygrad_lr as tl
 from tinygrad_lr import nn
 
 pytestmark = pytest.mark.filterwarnings(
-    "ignore:Full backward hook", "ignore:Using a non-full", "ignore:tl.jit runs"
+    "ignore:Full backward hook", "ignore:Using a non-full", "ignore:tl.*eagerly"
 )
 
 
@@ -107,7 +107,7 @@ def test_removing_copying_and_calling_forward():
     assert len(calls) == 2 and list(twin.state_dict()) == list(model.state_dict())
 
 
-@pytest.mark.parametrize("compiled", ["jit"])
+@pytest.mark.parametrize("compiled", ["jit", "compile"])
 def test_compiled_code_follows_hooks(compiled):
     (model, x), seen = model_of(tl), []
     x.requires_grad_()

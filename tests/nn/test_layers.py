@@ -36,10 +36,14 @@ LAYERS = [
     ("Flatten(0, 2)", IMAGES),
     ("Unflatten(1, (2, -1))", IMAGES),
     ("Identity(7, unused=True)", (4, 5)),
+    ("DataParallel(Linear(5, 3))", (4, 5)),
     ("PixelShuffle(2)", IMAGES),
     ("Upsample(scale_factor=2)", IMAGES),
     ("Upsample((5, 20))", IMAGES),
     ("Upsample(None, (1.7, 0.6), 'nearest-exact')", IMAGES),
+    ("Upsample(260, mode='linear')", (2, 3, 130)),
+    ("Upsample((170, 3))", (1, 2, 130, 2)),
+    ("Upsample((65, 4), mode='bicubic')", (1, 2, 130, 2)),
     ("Upsample(11, mode='linear')", (2, 3, 4)),
     ("Upsample(scale_factor=1.7, mode='bilinear')", IMAGES),
     ("Upsample((1, 20), None, 'bilinear', True)", IMAGES),
@@ -149,6 +153,12 @@ def test_functional_forms(torch):
     agree(torch, ours, theirs, *normal(IMAGES, (2, 4, 3, 3)))
     close(F.one_hot(tl.tensor([[2, 0]])), [[[0, 0, 1], [1, 0, 0]]])
     assert F.one_hot(tl.tensor(1), 4).dtype == tl.int64
+
+
+@pytest.mark.parametrize("mode", ["nearest", "linear"])
+def test_resizing_keeps_a_nan_local(mode):
+    out = F.interpolate(tl.tensor([[[math.nan, 1, 1, 1, 1]]]), scale_factor=2, mode=mode)
+    assert out[0, 0, 0].isnan() and out[0, 0, 3:].tolist() == [1] * 7
 
 
 @pytest.mark.parametrize("shapes", [[(4, 5), (4, 5)], [(3, 1, 5), (4, 5)], [(4, 1), (5,)]])

@@ -57,10 +57,9 @@ def test_loading_and_copying_before_the_first_call():
         close(fresh.eval()(x), trained.eval()(x))
 
 
-@pytest.mark.parametrize(
-    "use",
-    [nn.init.xavier_uniform_, nn.init.zeros_, nn.init.orthogonal_, lambda w: w.data.normal_()],
-)
-def test_initialising_too_early_raises(use):
-    with pytest.raises(RuntimeError, match="call the model once"):
-        use(nn.LazyLinear(3).weight)
+def test_initialising_too_early_is_never_lost_in_silence():
+    for use in (nn.init.xavier_uniform_, nn.init.zeros_, nn.init.orthogonal_):
+        with pytest.raises(RuntimeError, match="call the model once"):
+            use(nn.LazyLinear(3).weight)
+    with pytest.warns(UserWarning, match="will be lost"):
+        nn.LazyLinear(3).weight.data.normal_()

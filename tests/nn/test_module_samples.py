@@ -33,9 +33,9 @@ def records(torch):
 
 # PyTorch has no samples of these, so test_layers.py and their own files compare them.
 UNSAMPLED = """
-    CosineSimilarity Dropout Dropout2d Flatten Identity LazyBatchNorm1d LazyBatchNorm2d LazyLinear
-    Module ModuleDict ModuleList Parameter ParameterDict ParameterList PixelShuffle Sequential
-    TransformerDecoder Unflatten UninitializedParameter Upsample
+    CosineSimilarity DataParallel Dropout Dropout2d Flatten Identity LazyBatchNorm1d LazyBatchNorm2d
+    LazyLinear Module ModuleDict ModuleList Parameter ParameterDict ParameterList PixelShuffle
+    Sequential TransformerDecoder Unflatten UninitializedParameter Upsample
 """
 NAMES = [name for name in vars(nn) if name[0].isupper() and name not in UNSAMPLED.split()]
 

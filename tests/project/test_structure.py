@@ -21,7 +21,7 @@ FLOORS = [
     "core",
     "views",
     "ops",
-    "autograd cuda datasets distributions func linalg nn optim pytorch utils",
+    "amp autograd cuda datasets distributions func linalg nn optim pytorch utils",
     "compiler distributed explainer testing",
     "__init__",  # `import tinygrad_lr as tl`, which gathers all of the above
     "tables vision",

@@ -67,17 +67,18 @@ def test_every_way_of_asking_for_what_we_lack_is_answered(run):
     lines = {
         "import torch.fft": "tinygrad_lr has no 'fft'",
         "from torch import hub": "tl.load",
-        "from torch.utils.tensorboard import SummaryWriter": "tl.watch",
+        "import torch; torch.ones(1).to(torch.bfloat16)": "use float32",
+        "from torch.distributed import init_process_group as f; f()": "tl.distributed",
         "from torch.optim.lr_scheduler import Odd": "lr_scheduler has no 'Odd'",
-        "from torch.nn.parallel import DistributedDataParallel": "tl.distributed",
+        "from torch.nn.parallel import DistributedDataParallel as f; f()": "tl.distributed",
         "import torch.onnx; torch.onnx.export": "onnx has no 'export'",
-        "import torch; torch.ones(1).to_sparse()": "dense tensors",
+        "import torch; torch.ones(1).cfloat()": "NumPy or SciPy",
     }
     source = f"""
         for line in {list(lines)}:
             try:
                 exec(line)
-            except (ImportError, AttributeError) as error:
+            except (ImportError, AttributeError, NotImplementedError) as error:
                 print(error)
         torch.ones(1).odd()
     """
@@ -101,7 +102,7 @@ def reach(path):
     "path, message",
     [
         ("nn.Odd", "tinygrad_lr.nn has no 'Odd': tinygrad_lr offers a subset of PyTorch$"),
-        ("nn.DataParallel", "use tl.distributed"),
+        ("nn.DistributedDataParallel", "use tl.distributed"),
         ("nn.cross_entropy", "use tinygrad_lr.nn.functional.cross_entropy"),
         ("backward", "use tinygrad_lr.Tensor.backward"),
         ("nn.functional.gelu_", "use gelu, and copy_"),
@@ -115,11 +116,52 @@ def test_a_name_that_we_lack_says_so(path, message):
 
 def test_families_are_attributes_too():
     assert reach("utils.data.sampler.RandomSampler") is tl.utils.data.RandomSampler
+    assert reach("distributions.normal.Normal") is tl.distributions.Normal
     assert reach("nn.modules.loss.MSELoss") is tl.nn.MSELoss
 
 
 def test_substitutes_are_only_for_what_we_lack():
     for key in " ".join(names.SUBSTITUTES).split():
         for path in (key, f"nn.{key}", f"Tensor.{key}"):
-            with pytest.raises(AttributeError):
-                reach(path)
+            with pytest.raises((AttributeError, NotImplementedError), match="has no"):
+                reach(path)()
+
+
+def test_mixed_precision_code_takes_the_plain_step():
+    weight = tl.ones(2, requires_grad=True)
+    optimizer, scaler = tl.optim.SGD([weight], lr=0.25), tl.cuda.amp.GradScaler()
+    with tl.autocast("cuda", dtype=tl.bfloat16):
+        loss = weight.square().sum()
+    scaler.scale(loss).backward()
+    scaler.unscale_(optimizer)
+    scaler.step(optimizer)
+    scaler.update()
+    assert weight.tolist() == [0.5, 0.5] and loss.dtype == tl.float32
+
+
+def test_tensorboard_logs_take_tensors(run, tmp_path):
+    pytest.importorskip("tensorboardX")
+    source = f"""
+        import struct, torch
+        from pathlib import Path
+        from torch.utils.tensorboard import SummaryWriter
+        with SummaryWriter({str(tmp_path / "logs")!r}) as writer:
+            writer.add_scalar("the loss", torch.tensor(1.375, requires_grad=True), 1)
+            writer.add_histogram("the weights", values=torch.randn(9))
+        (log,) = [path.read_bytes() for path in Path(writer.log_dir).iterdir()]
+        assert b"the_loss" in log.replace(b" ", b"_") and struct.pack("<f", 1.375) in log
+    """
+    assert run(source) == (0, "", "")
+
+
+def test_sparse_tensors_have_the_numbers_of_pytorchs(torch):
+    results = []
+    for library in (tl, torch):
+        values = library.tensor([1.0, 2.0, 4.0], requires_grad=True)
+        edges = library.sparse_coo_tensor([[0, 1, 0], [2, 0, 2]], values, (2, 3))
+        out = library.spmm(edges, library.arange(6.0).reshape(3, 2))
+        out.square().sum().backward()
+        results.append([x.tolist() for x in (edges.to_dense(), out, values.grad)])
+    assert results[0] == results[1]
+    with pytest.raises(IndexError, match="out of range"):
+        tl.sparse_coo_tensor([[0], [3]], [1.0], (2, 3))

@@ -176,3 +176,12 @@ def test_save_image(tmp_path):
     save_image(x, file := io.BytesIO(), "png")
     assert file.getvalue() == (tmp_path / "x.png").read_bytes()
     close(Image.open(file).getchannel("G"), [[0, 127, 128, 255]])
+
+
+def test_read_image(tmp_path):
+    pixels = np.arange(24, dtype=np.uint8).reshape(2, 3, 4)
+    Image.fromarray(pixels).save(path := tmp_path / "a.png")
+    close(tl.vision.io.read_image(path), pixels.transpose(2, 0, 1))
+    rgb = tl.vision.io.read_image(path, tl.vision.io.ImageReadMode.RGB)
+    close(rgb, pixels.transpose(2, 0, 1)[:3])
+    assert rgb.dtype == tl.uint8

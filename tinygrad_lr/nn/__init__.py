@@ -15,7 +15,14 @@ from .activations import (
     Tanh,
 )
 from .attention import MultiheadAttention
-from .containers import ModuleDict, ModuleList, ParameterDict, ParameterList, Sequential
+from .containers import (
+    DataParallel,
+    ModuleDict,
+    ModuleList,
+    ParameterDict,
+    ParameterList,
+    Sequential,
+)
 from .convolution import Conv1d, Conv2d, ConvTranspose2d
 from .layers import (
     CosineSimilarity,

@@ -95,6 +95,16 @@ class Sequential(_Row):
         return input
 
 
+class DataParallel(Module):
+    """`module`, with the keys that PyTorch's wrapper gives it. It runs on one device."""
+
+    def __init__(self, module: Module, device_ids: Any = None) -> None:
+        self.module = module
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        return self.module(*args, **kwargs)
+
+
 class _Table(_Container):
     def __getitem__(self, key: str) -> Any:
         return self._held()[key]

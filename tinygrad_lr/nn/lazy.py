@@ -4,6 +4,7 @@ Until then a lazy layer is the ordinary one for no inputs. Its parameters stay t
 an optimizer can be made first.
 """
 
+import warnings
 from collections.abc import Mapping
 from typing import Any, NoReturn
 
@@ -15,6 +16,8 @@ from .module import Module
 from .normalization import BatchNorm1d, BatchNorm2d
 from .parameter import Parameter
 
+TOO_EARLY = "a lazy layer has no weights until it has seen an input: call the model once first"
+
 
 class UninitializedParameter(Parameter):
     """A parameter of a lazy layer that has not been called yet."""
@@ -23,12 +26,15 @@ class UninitializedParameter(Parameter):
 
     def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
         """Raise, as there is nothing to count or to overwrite."""
-        raise RuntimeError(
-            "a lazy layer has no weights until it has seen an input: call the model once first"
-        )
+        raise RuntimeError(TOO_EARLY)
+
+    def _data(self) -> Tensor:
+        """Programs that PyTorch runs write to this, although it is lost there too."""
+        warnings.warn(f"a write to .data will be lost, as {TOO_EARLY}", stacklevel=2)
+        return self.detach()
 
     copy_ = fill_ = zero_ = numel = _refuse
-    data = property(_refuse, set_data)
+    data = property(_data, set_data)
 
     def __repr__(self) -> str:
         return "<UninitializedParameter>"

@@ -1,5 +1,5 @@
 """Standing in for PyTorch: its import paths, and what to say of the names that we lack."""
 
 from .imports import as_torch
-from .names import answer_for
+from .names import Absent, answer_for
 from .scripts import run_script

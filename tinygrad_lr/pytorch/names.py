@@ -4,7 +4,7 @@ import functools
 import importlib
 import re
 from types import ModuleType
-from typing import Any
+from typing import Any, NoReturn
 
 from ..core.tensor import Tensor
 
@@ -22,14 +22,14 @@ FAMILIES = {
     r"nn\.utils\.(clip_grad|convert_parameters)": ".nn.utils",
     r"optim\.(adadelta|adagrad|adam|adamw|rmsprop)": ".optim",
     r"utils\.data\.(distributed|_utils(\.collate)?)": ".utils.data",
+    r"vision\.io\.image": ".vision.io",
     r"vision\.datasets\.(cifar|folder|mnist|vision)": ".vision.datasets",
 }
 
 # By the name, or by the start of its path.
 SUBSTITUTES = {
-    "DataParallel DistributedDataParallel nn.parallel multiprocessing share_memory share_memory_": (
-        "tl.distributed, with a process for each device"
-    ),
+    "init_process_group DistributedDataParallel nn.parallel multiprocessing share_memory "
+    "share_memory_": ("tl.distributed, with a process for each device"),
     "DistributedSampler": "tl.distributed.shard(dataset)",
     "autograd.functional": "tl.func, which has jacrev, hessian, jvp and vjp",
     "fft cfloat cdouble complex complex64 complex128": "NumPy or SciPy, inside a tl.op if you need "
@@ -39,18 +39,19 @@ SUBSTITUTES = {
     ".safetensors file by tl.load",
     "onnx": "tl.save(model.state_dict(), path), which writes safetensors",
     "profiler": "Python's cProfile",
-    "sparse sparse_coo_tensor to_sparse": "dense tensors, with index_add or scatter_add",
+    "sparse": "the dense op, since sparse_coo_tensor makes a dense tensor",
     "script ScriptModule": "tl.jit(function) or tl.compile(model)",
-    "utils.tensorboard": "`with tl.watch(model)`, which records and draws a run",
-    "vision.io": "PIL.Image.open with transforms.ToTensor",
+    "bfloat16": "float32",
+    "vision.ops": "indexing and nn.functional's pooling",
 }
 
-METHODS = (
-    "cfloat",
-    "cdouble",
-    "share_memory_",
-    "to_sparse",
-)  # those of the above that are Tensor's
+# Programs import these for a case that seldom arises, so it is the use that raises.
+ABSENT = {
+    "distributed": ("init_process_group", "destroy_process_group"),
+    "nn.parallel": ("DistributedDataParallel",),
+}
+
+METHODS = ("cfloat", "cdouble", "share_memory_")  # those of the above that are Tensor's
 
 # By path, to find a name that is only in another place.
 _answered: dict[str, Any] = {f"{PACKAGE}.Tensor": Tensor}
@@ -104,7 +105,22 @@ def _look_up(owner: str, lazy: Any, name: str) -> Any:
             raise
     if module := family(f"{owner}.{name}"):
         return module
+    if name in ABSENT.get(owner.removeprefix(f"{PACKAGE}."), ()):
+        return Absent(owner, name)
     raise AttributeError(lacking(owner, name))
+
+
+class Absent:
+    """A function or a dtype that a program may name, but not use."""
+
+    def __init__(self, owner: str, name: str) -> None:
+        self.owner, self.name = owner, name
+
+    def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
+        """Raise, and name a substitute."""
+        raise NotImplementedError(lacking(self.owner, self.name))
+
+    dtype = property(__call__)  # which NumPy asks of whatever it is given as a dtype
 
 
 class Lacking:

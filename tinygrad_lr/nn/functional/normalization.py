@@ -141,14 +141,12 @@ def group_norm(
     if input.ndim < 2 or num_groups < 1 or input.shape[1] % num_groups:
         raise ValueError(f"axis 1 of {input.shape} does not split into {num_groups} groups")
     _check("group_norm", input, input.shape[1:2], weight, bias)
-    groups = input.reshape(len(input), num_groups, math.prod(input.shape[1:]) // num_groups)
-    out = standardized(groups, (2,), eps).reshape(input.shape)
-    weight, bias = (x if x is None else _per_channel(x, input) for x in (weight, bias))
-    return affine(out, weight, bias, (0, *range(2, input.ndim)))
-
-
-def _per_channel(x: Tensor, input: Tensor) -> Tensor:
-    return x.reshape(1, -1, *[1] * (input.ndim - 2))
+    groups = (num_groups, input.shape[1] // num_groups)
+    centred = _centre(input.reshape(len(input), *groups, math.prod(input.shape[2:])), (2, 3))
+    scale = (_mean_square(centred, (2, 3)) + eps).rsqrt()
+    scale = scale if weight is None else scale * weight.reshape(*groups, 1)
+    shift = None if bias is None else bias.reshape(*groups, 1)
+    return _affine(centred, scale, shift, (3,)).reshape(input.shape)
 
 
 @sums_in_float32
@@ -172,6 +170,9 @@ def batch_norm(
     axes = (0, *range(2, input.ndim))
     count = _count(input, axes)
 
+    def spread(x: Tensor) -> Tensor:
+        return x.reshape(1, -1, *[1] * (input.ndim - 2))
+
     if training:
         if count < 2:
             raise ValueError(
@@ -186,11 +187,10 @@ def batch_norm(
     elif running_mean is None or running_var is None:
         raise ValueError("batch_norm needs running_mean and running_var, or training=True")
     else:
-        centred = input - _per_channel(running_mean, input)
-        variance = _per_channel(running_var, input)
+        centred, variance = input - spread(running_mean), spread(running_var)
     scale = (variance.to(centred.dtype) + eps).rsqrt()
-    scale = scale if weight is None else scale * _per_channel(weight, input)
-    return _affine(centred, scale, None if bias is None else _per_channel(bias, input), axes)
+    scale = scale if weight is None else scale * spread(weight)
+    return _affine(centred, scale, None if bias is None else spread(bias), axes)
 
 
 @sums_in_float32

@@ -1,14 +1,16 @@
 """Making images larger or smaller."""
 
+import functools
 import math
+import operator
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from ...backend import Array
+from ...backend.shortcuts import surely_within
 from ...core.tensor import Tensor
-from ...ops.creation import tensor
+from ...ops.creation import like, tensor
 from .convolution import Sizes, per_axis
 from .precision import sums_in_float32
 
@@ -43,9 +45,10 @@ def interpolate(
     for axis, (old, new) in reversed(list(enumerate(zip(lengths, sizes), 2))):
         step = old / new if factors is None or recompute_scale_factor else 1 / factors[axis - 2]
         if mode in BLENDS:
-            out = _blend(out, axis, _positions(old, new, step, align_corners), mode == "bicubic")
+            taps = _neighbours(_positions(old, new, step, align_corners), mode == "bicubic")
         else:
-            out = _nearest(out, axis, new, step, mode == "nearest-exact")
+            taps = _nearest(new, step, mode == "nearest-exact")
+        out = _resample(out, axis, *taps)
     return out
 
 
@@ -61,15 +64,27 @@ def _check_mode(input: Tensor, mode: str, align_corners: bool | None) -> None:
         raise TypeError(f"mode {mode!r} takes floats, not {input.dtype}: convert with .float()")
 
 
-def _pixels(input: Tensor, axis: int, places: Array) -> Tensor:
-    """The pixels at these places along `axis`. Beyond the edge, the last one goes on."""
-    places = np.clip(places, 0, input.shape[axis] - 1).astype(np.int64)
-    return input.index_select(axis, tensor(places, device=input.device))
+def _resample(input: Tensor, axis: int, places: Array, weights: Array) -> Tensor:
+    """out[i] = sum(weights[k, i] * input[places[k, i]]) along `axis`. The edges go on."""
+    old, options = input.shape[axis], like(input, {})
+    places = np.clip(places, 0, old - 1).astype(np.int64)
+    if old <= 128 and input.is_floating_point() and surely_within(input._array, -1e30, 1e30):
+        # As a matrix it is quicker, but its zeros would spread an inf or a NaN along the axis.
+        matrix = tensor(((places[..., None] == range(old)) * weights[..., None]).sum(0), **options)
+        if axis == input.ndim - 1:
+            return input @ matrix.T
+        return (matrix @ input.movedim(axis, -2)).movedim(-2, axis)
+    terms = [input.index_select(axis, row) for row in tensor(places, device=input.device)]
+    if len(terms) == 1:
+        return terms[0]
+    factors = tensor(weights.reshape(*weights.shape, *[1] * (input.ndim - axis - 1)), **options)
+    return functools.reduce(operator.add, map(operator.mul, terms, factors))
 
 
-def _nearest(input: Tensor, axis: int, new: int, step: float, from_centres: bool) -> Tensor:
+def _nearest(new: int, step: float, from_centres: bool) -> tuple[Array, Array]:
+    """One old pixel for each new one, and its weight."""
     places = np.arange(new, dtype=np.float32) + 0.5 * from_centres  # rounded as in PyTorch
-    return _pixels(input, axis, np.floor(places * np.float32(step)))
+    return np.floor(places * np.float32(step))[None], np.ones((1, new))
 
 
 def _positions(old: int, new: int, step: float, align_corners: bool | None) -> Array:
@@ -77,16 +92,11 @@ def _positions(old: int, new: int, step: float, align_corners: bool | None) -> A
     return np.linspace(0, old - 1, new) if align_corners else (np.arange(new) + 0.5) * step - 0.5
 
 
-def _blend(input: Tensor, axis: int, positions: Array, cubic: bool) -> Tensor:
-    """A weighted sum of the two old pixels around each position, or of four."""
-    out: Any = None
-    for offset in (-1, 0, 1, 2) if cubic else (0, 1):
-        places = np.floor(positions) + offset
-        distance = np.abs(positions - places).reshape(-1, *[1] * (input.ndim - axis - 1))
-        weight = _cubic(distance) if cubic else 1 - distance
-        term = _pixels(input, axis, places) * tensor(weight, dtype=input.dtype, device=input.device)
-        out = term if out is None else out + term
-    return out
+def _neighbours(positions: Array, cubic: bool) -> tuple[Array, Array]:
+    """The two old pixels around each position, or four, and their weights."""
+    places = np.floor(positions) + np.array((-1, 0, 1, 2) if cubic else (0, 1))[:, None]
+    distance = np.abs(positions - places)
+    return places, _cubic(distance) if cubic else 1 - distance
 
 
 def _cubic(x: Array, a: float = -0.75) -> Array:

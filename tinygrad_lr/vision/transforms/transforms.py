@@ -50,17 +50,6 @@ def _happens(p: float) -> bool:
     return _uniform((0, 1))[0] < p
 
 
-def _crop_anywhere(img: Picture, height: int, width: int) -> Picture:
-    full_width, full_height = F.get_image_size(img)
-    if height > full_height or width > full_width:
-        raise ValueError(
-            f"cannot crop {height} by {width} from {full_height} by {full_width}: resize the "
-            "picture first, or pass pad_if_needed=True"
-        )
-    top, left = _uniform((0, full_height - height + 1), (0, full_width - width + 1))
-    return F.crop(img, int(top), int(left), height, width)
-
-
 class Compose(Transform):
     """Several transforms, one after another."""
 
@@ -215,7 +204,19 @@ class RandomCrop(Transform):
         if self.pad_if_needed:
             lacking = np.maximum(np.subtract((width, height), F.get_image_size(img)), 0)
             img = F.pad(img, lacking.tolist(), self.fill, self.padding_mode)
-        return _crop_anywhere(img, height, width)
+        return F.crop(img, *self.get_params(img, (height, width)))
+
+    @staticmethod
+    def get_params(img: Picture, output_size: Sequence[int]) -> tuple[int, int, int, int]:
+        """A random top and left, then the height and width: to crop several pictures alike."""
+        (height, width), (full_width, full_height) = output_size, F.get_image_size(img)
+        if height > full_height or width > full_width:
+            raise ValueError(
+                f"cannot crop {height} by {width} from {full_height} by {full_width}: resize the "
+                "picture first, or pass pad_if_needed=True"
+            )
+        top, left = _uniform((0, full_height - height + 1), (0, full_width - width + 1))
+        return int(top), int(left), height, width
 
 
 class RandomResizedCrop(Transform):
@@ -239,7 +240,7 @@ class RandomResizedCrop(Transform):
             area, ratio = full_width * full_height * share, math.exp(log_ratio)
             height, width = round(math.sqrt(area / ratio)), round(math.sqrt(area * ratio))
             if 0 < height <= full_height and 0 < width <= full_width:
-                return _crop_anywhere(img, height, width)
+                return F.crop(img, *RandomCrop.get_params(img, (height, width)))
         height = min(full_height, round(full_width / min(self.ratio)))  # the largest that fits
         width = min(full_width, round(full_height * max(self.ratio)))
         return F.crop(img, (full_height - height) // 2, (full_width - width) // 2, height, width)

@@ -475,6 +475,15 @@ def test_a_long_native_sum_keeps_its_digits():
     close(fast(x)[0], [0.1, 0.1], 1e-6), close(fast(x)[1], 0.1, 1e-6)
 
 
+@pytest.mark.parametrize(("rows", "columns"), [(1, 1), (1, 3), (3, 2), (2, 17)])
+def test_a_long_native_product_keeps_its_digits(rows, columns):
+    """Added up one after another, these terms would be out by 0.3%."""
+    a, b = tl.full((rows, 300_000), 0.1), tl.ones(300_000, columns)
+    fast = tl.jit(lambda a, b: a @ b, backend=BACKENDS[1])
+    fast(a, b)
+    close(fast(a, b), np.full((rows, columns), 30_000), 2e-4)
+
+
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_a_users_op_needs_no_jit_code_even_if_it_is_foreign(backend):
     @tl.op

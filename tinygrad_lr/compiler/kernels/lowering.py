@@ -212,15 +212,14 @@ def _power(to: Lowering, step: Value, x: Any, exponent: Any) -> View:
     base, by = to.view(x, step.dtype), to.view(exponent, step.dtype)
 
     def apply(function: str, *sources: View) -> View:
-        dtypes = [
-            x.dtype if x.dtype == bool and function == "where" else step.dtype for x in sources
-        ]
+        dtypes = [step.dtype] * len(sources)
         return to.loop(to.like(step, [base]), function, list(sources), dtypes=dtypes)
 
     if by.buffer.kind != "constant":
         half = [by, to.view(0.5, step.dtype)]
         is_root = to.loop(allocate((), bool), "equal", half, dtypes=[step.dtype] * 2)
-        return apply("where", is_root, apply("sqrt", base), apply("power", base, by))
+        choices = [is_root, apply("sqrt", base), apply("power", base, by)]
+        return to.loop(to.like(step, [base]), "where", choices)
     if by.array in (2, 3, 4):  # pow would be a call for each element
         return functools.reduce(functools.partial(apply, "multiply"), [base] * int(by.array))
     return apply("sqrt", base) if by.array == 0.5 else apply("power", base, by)
@@ -233,7 +232,8 @@ def _map(to: Lowering, step: Value, function: str, args: Any, dtypes: list[Any])
     # What all the sources repeat along an axis is computed once, and repeated.
     moves = np.any([x.spread(step.shape).strides for x in sources], 0)
     sources = [x.spread(step.shape).once(moves) for x in sources]
-    out = to.like(step if all(moves) else replace(step, shape=sources[0].shape), sources)
+    shape = sources[0].shape
+    out = to.like(step if shape == step.shape else replace(step, shape=shape), sources)
     sources = [_alongside(to, x, out) for x in sources]
     return to.loop(out, function, sources, dtypes=dtypes).spread(step.shape)
 

@@ -12,7 +12,7 @@ from .nests import Writer, vector_bytes
 from .scalars import BYTE, Scalars
 from .ssa import INDEX, INT
 
-FEW_TURNS, CACHED = 64, 8192  # a sum may be the inner loop if it is short, or its data is small
+SHORT, SMALL = 64, 8192  # a sum of few terms, or in a kernel of few turns, may be the inner loop
 
 
 class LoopWriter(Writer):
@@ -30,7 +30,7 @@ class LoopWriter(Writer):
         if self.root.loop.combine:
             self._reduction(others)
         elif self.lane is not None and (across := self._across(self.lane)) is not None:
-            self._transposing([i for i in others if i != across], across)
+            self._transposing([i for i in others if i != across], self.lane, across)
         else:
             with self.loops(others):
                 for count in self.blocks(self.lane, self.lanes):
@@ -62,10 +62,8 @@ class LoopWriter(Writer):
         loops = [] if self.root.loop.combine else [i for i in self.own if self.sizes[i] >= 4]
         return next((i for i in loops if self._turned(lane, i)), None)
 
-    def _transposing(self, outer: list[int], across: int) -> None:
+    def _transposing(self, outer: list[int], lane: int, across: int) -> None:
         """Read square blocks along the way that they lie, and transpose them before use."""
-        b, lane = self.b, self.lane
-        assert lane is not None
         turned = self._turned(lane, across)
         # The inner loop over blocks should be the one along which most accesses are contiguous.
         order = [lane, across] if 2 * len(turned) >= len(self.touched) else [across, lane]
@@ -74,12 +72,9 @@ class LoopWriter(Writer):
                 for width in self.blocks(order[1], self.lanes):
                     count, depth = (height, width) if order[0] == lane else (width, height)
                     blocks = {id(x): self._block(x, count, depth) for x in turned}
-                    first = self.at[across]
-                    with ssa.loop(b, depth) as i:
-                        self.at[across] = b.add(first, i, flags=["nsw"])
-                        self.staged = {key: b.gep(block, [i]) for key, block in blocks.items()}
+                    with self.within(across, depth) as i:
+                        self.staged = {key: self.moved(x, i) for key, x in blocks.items()}
                         self._body(count)
-                    self.at[across] = first
 
     def _block(self, access: Access, count: int, depth: int) -> Any:
         """Each perfect shuffle moves one bit of an element's position from its line to its lane."""
@@ -99,8 +94,8 @@ class LoopWriter(Writer):
     def _reduction(self, others: list[int]) -> None:
         """The inner loops, along which the target does not move, add up in a register."""
         inner = [i for i in self.summed if i != self.lane]
-        if self.lane not in self.summed and self.kernel.turns(self.own) > CACHED:
-            while self.kernel.turns(inner) > FEW_TURNS:
+        if self.lane not in self.summed and self.kernel.turns(self.own) > SMALL:
+            while self.kernel.turns(inner) > SHORT:
                 del inner[0]
         outer = [i for i in others if i not in inner]
         start = self.scalars.constant(self.root.loop.initial, self.root.target.buffer.array.dtype)
@@ -121,10 +116,9 @@ class LoopWriter(Writer):
         pointer, dtype = self.pointer(target), target.buffer.array.dtype
         if self.root.loop.indirect:
             pointer = self.moved(pointer, self._jump(self.root, index, 0))
-        if summed or not self.kernel.starts:
+        if not (starts := self.kernel.starts) or summed:
             more = self._combine(self._in_register(self.load(pointer, stride, count), dtype), value)
-            first = self.kernel.starts and self.is_first(summed)
-            value = self.b.select(first, value, more) if self.kernel.starts else more
+            value = self.b.select(self.is_first(summed), value, more) if starts else more
         self.store(self._in_memory(value, dtype), pointer, stride, count)
 
     def _combine(self, total: Any, value: Any) -> Any:

@@ -84,7 +84,19 @@ class Writer:
             yield rest
         del self.at[i]
 
-    def is_first(self, loops: list[int]) -> Any:
+    @contextlib.contextmanager
+    def within(self, i: int | None, count: int) -> Iterator[Any]:
+        """Write a loop over the turns of a block. It gives their number in the block."""
+        if i is None:
+            yield None
+            return
+        start = self.at[i]
+        with ssa.loop(self.b, count) as turn:
+            self.at[i] = self.b.add(start, turn, flags=["nsw"])
+            yield turn
+        self.at[i] = start
+
+    def is_first(self, loops: list[Any]) -> Any:
         """Whether all these loops are on their first turn."""
         total = INDEX(0)
         for i in loops:

@@ -15,7 +15,6 @@ from ...kernels.fusion import Access, Kernel
 from . import ssa
 from .nests import Writer, vector_bytes
 from .scalars import Polynomials
-from .ssa import INDEX
 
 CACHED = 1 << 18  # bytes that stay in a core's own cache, beside what else it works on
 DEPTH = 1024  # terms to add before the next tile, so that the second source stays in the cache
@@ -79,73 +78,66 @@ def best_tile(rows: int, columns: int) -> tuple[int, int]:
 
 
 class TileWriter(Writer):
+    """Writes a Tiled kernel. A tile spans two of its loops, `row` and `column`."""
+
     kernel: Tiled
 
     def write(self) -> None:
-        self.target, self.first, self.second = self.kernel.accesses
-        self.lane, dtype = len(self.sizes) - 1, self.target.buffer.array.dtype
-        self.lanes = self.kernel.lanes
-        self.math = Polynomials(self.b, dtype, self.lanes)
-        self.folds = self.kernel.folds
-        self.summed = [i for i in self.own if not self.target.strides[i] and i != self.lane]
-        kept = [i for i in self.own if self.target.strides[i] and i != self.lane]
-        shared = [i for i in kept if not self.second.strides[i]]  # they reuse the second source
-        apart = [i for i in kept if i not in shared and not self.first.strides[i]]
-        self.row = max(shared, key=self.sizes.__getitem__, default=None)
-        self.column = max(apart, key=self.sizes.__getitem__, default=None)
-        if not self.folds:
-            self.column = self.lane
+        kernel, size = self.kernel, self.sizes.__getitem__
+        self.target, self.first, self.second = kernel.accesses
+        self.lane, self.lanes, self.folds = len(self.sizes) - 1, kernel.lanes, kernel.folds
+        self.math = Polynomials(self.b, self.target.buffer.array.dtype, self.lanes)
+        kept = [i for i in self.own if i in kernel.kept and i != self.lane]
+        rows = [i for i in kept if not self.second.strides[i]]
+        columns = [i for i in kept if i not in rows and not self.first.strides[i]]
+        self.row = max(rows, key=size, default=None)
+        self.column = max(columns, key=size, default=None) if self.folds else self.lane
         self.width = 1 if self.folds else self.lanes  # turns of the column loop in a register
-        rows, columns = (1 if i is None else self.sizes[i] for i in (self.row, self.column))
-        tile = best_tile(rows, math.ceil(columns / self.width))
-        with self.loops([i for i in kept if i not in shared and i != self.column]):
-            for columns in self.blocks(self.column, tile[1] * self.width):
-                self._panel([i for i in shared if i != self.row], tile[0], columns)
+        height, length = (1 if i is None else size(i) for i in (self.row, self.column))
+        height, across = best_tile(height, math.ceil(length / self.width))
+        with self.loops([i for i in kept if i not in rows and i != self.column]):
+            for length in self.blocks(self.column, across * self.width):
+                counts = [min(self.width, length - j) for j in range(0, length, self.width)]
+                self._panel([i for i in rows if i != self.row], height, counts)
 
-    def _panel(self, outer: list[int], height: int, columns: int) -> None:
-        """All the tiles that use some columns of the second source."""
-        b, deep = self.b, self.summed[:1] if not self.folds else []
-        size = self.kernel.turns(deep)
-        stretches = min(size, math.ceil(self.kernel.turns(self.summed) / DEPTH)) if deep else 1
-        step = math.ceil(size / stretches)
-        with ssa.loop(b, math.ceil(size / step)) as stretch, self.loops(outer):
-            begin = b.mul(stretch, INDEX(step), flags=["nsw"])
-            left = b.sub(INDEX(size), begin)
-            length = b.select(b.icmp_signed("<", left, INDEX(step)), left, INDEX(step))
-            for rows in self.blocks(self.row, height):
-                counts = [min(self.width, columns - j) for j in range(0, columns, self.width)]
-                sums = [[ssa.variable(b, self.math.real(0)) for _ in counts] for _ in range(rows)]
-                with ssa.loop(b, length if step < size else size) as i:
-                    self.at |= dict.fromkeys(deep, b.add(begin, i, flags=["nsw"]))
-                    with self.loops(self.summed[len(deep) :]):
-                        for count in self.blocks(self.lane if self.folds else None, self.lanes):
-                            self._multiply(sums, counts, count)
-                for loop in deep:
-                    del self.at[loop]
-                self._finish(sums, counts, stretch if step < size else None)
+    def _panel(self, outer: list[int], height: int, counts: list[int]) -> None:
+        """The tiles that use some columns of the second source, a stretch of terms at a time."""
+        summed = [i for i in self.kernel.summed if i != self.lane]
+        stretches = 1 if self.folds else math.ceil(self.kernel.turns(summed) / DEPTH)
+        deep = summed.pop(0) if stretches > 1 else None
+        step = 1 if deep is None else math.ceil(self.sizes[deep] / stretches)
+        for depth in self.blocks(deep, step):
+            with self.loops(outer):
+                for rows in self.blocks(self.row, height):
+                    zero = self.math.real(0)
+                    sums = [[ssa.variable(self.b, zero) for _ in counts] for _ in range(rows)]
+                    with self.within(deep, depth), self.loops(summed):
+                        for terms in self.blocks(self.lane if self.folds else None, self.lanes):
+                            self._multiply(sums, counts, terms)
+                    self._finish(sums, counts, deep)
 
     def _multiply(self, sums: list[list[Any]], counts: list[int], terms: int) -> None:
         """One term of each sum in the tile, or one vector of `terms` if the sums are folded."""
         pointers = {id(x): self.pointer(x) for x in (self.first, self.second)}
         values: dict[Any, Any] = {}
 
-        def read(x: Any, row: int, column: int) -> Any:  # once, and as late as can be
+        def read(x: Access, row: int, column: int) -> Any:  # once, and as late as can be
             distance = self._distance(x, row, column)
             count = terms if self.folds else counts[column] if x.strides[self.lane] else 1
             if (key := (id(x), distance, count)) not in values:
-                value = self.load(
-                    self.moved(pointers[id(x)], distance), x.strides[self.lane], count
-                )
+                pointer = self.moved(pointers[id(x)], distance)
+                value = self.load(pointer, x.strides[self.lane], count)
                 values[key] = self.padded(value, terms, self.math.real(0)) if self.folds else value
             return values[key]
 
         places = list(itertools.product(range(len(sums)), range(len(counts))))
+        # The longer side goes in the outer loop, so that only the shorter one's reads are held.
         for row, column in sorted(places, key=lambda p: p[len(sums) < len(counts)]):
             factors = read(self.first, row, column), read(self.second, row, column)
             total = sums[row][column]
             self.b.store(self.math.llvm("fmuladd", *factors, self.b.load(total)), total)
 
-    def _finish(self, sums: list[list[Any]], counts: list[int], stretch: Any) -> None:
+    def _finish(self, sums: list[list[Any]], counts: list[int], deep: int | None) -> None:
         """Put a tile in the target, or add it to what is there."""
         b, start, stride = self.b, self.pointer(self.target), self.target.strides[self.lane]
         for row, column in itertools.product(range(len(sums)), range(len(counts))):
@@ -153,13 +145,12 @@ class TileWriter(Writer):
             pointer = self.moved(start, self._distance(self.target, row, column))
             if self.folds:
                 value = self.joined([self.math.folded(value)])
-            if stretch is not None or not self.kernel.starts:
+            if not (starts := self.kernel.starts) or deep is not None:
                 more = b.fadd(value, self.load(pointer, stride, count))
-                first = self.kernel.starts and b.icmp_signed("==", stretch, INDEX(0))
-                value = b.select(first, value, more) if self.kernel.starts else more
+                value = b.select(self.is_first([deep]), value, more) if starts else more
             self.store(value, pointer, stride, count)
 
-    def _distance(self, access: Any, row: int, column: int) -> int:
+    def _distance(self, access: Access, row: int, column: int) -> int:
         """How far a register of the tile is from the first, in elements."""
         steps = [(self.row, row), (self.column, column * self.width)]
         return sum(access.strides[i] * turns for i, turns in steps if i is not None)

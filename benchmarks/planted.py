@@ -13,13 +13,14 @@ import contextlib
 import copy
 import itertools
 import sys
+from pathlib import Path
 
 import hypothesis
 import numpy as np
 
 import tinygrad_lr as tl
 from tinygrad_lr.testing import arguments, check_op, gradcheck
-from tinygrad_lr.testing.sampling import built_in_ops, has_rule
+from tinygrad_lr.testing.sampling import has_rule
 
 
 def transposed(x):
@@ -155,7 +156,10 @@ def main():
     parser.add_argument("--ops", nargs="+", help="names of ops (default: all)")
     parser.add_argument("--seeds", type=int, default=3, help="runs on each op's right rules")
     options = parser.parse_args()
-    ops = {op.name: op for op in built_in_ops()}
+    sys.path.append(str(Path(__file__).parents[1] / "tests"))
+    from samples.ops import OPS  # with the arguments that the private ones take
+
+    ops = {op.name: op for op in OPS}
     if unknown := set(options.ops or ()) - set(ops):
         parser.error(f"no op is named {min(unknown)!r}")
     totals, problems = collections.defaultdict(collections.Counter), []

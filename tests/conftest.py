@@ -48,6 +48,16 @@ def pytest_collection_modifyitems(config, items):
             item.add_marker(pytest.mark.skip(reason=f"CPU only: {marker.args[0]}"))
 
 
+def pytest_terminal_summary(terminalreporter):
+    reasons = [str(report.longrepr) for report in terminalreporter.stats.get("skipped", [])]
+    if count := sum("'torch'" in reason or "'expecttest'" in reason for reason in reasons):
+        terminalreporter.write_line(
+            f"{count} tests or whole files that compare with PyTorch were skipped. "
+            'To include them: pip install ".[dev,oracle]"',
+            yellow=True,
+        )
+
+
 @pytest.fixture(autouse=True)
 def seeded():
     tl.manual_seed(0)

@@ -26,6 +26,7 @@ from .ops.assignment import *
 from .ops.attributes import *
 from .ops.comparisons import *
 from .ops.composites import *
+from .ops.conversion import *
 from .ops.creation import *
 from .ops.grad_modes import *
 from .ops.indexing import *

@@ -240,3 +240,19 @@ def test_checkpoint_under_the_transforms():
         close(tl.vmap(transform(lambda x: checkpoint(f, x)))(x), tl.vmap(transform(f))(x))
     close(tl.func.grad(lambda x: tl.vmap(lambda r: checkpoint(f, r))(x).sum())(x),
           tl.vmap(tl.func.grad(f))(x))  # fmt: skip
+
+
+def test_what_a_checkpointed_function_writes_moves_once():
+    def run(call):
+        tl.manual_seed(0)
+        norm, count, x = tl.nn.BatchNorm1d(2), tl.ones(()), tl.randn(4, 2, requires_grad=True)
+
+        def block(x):
+            count.data.mul_(2)
+            return {"out": norm(x).sin() * count.clone(), "input": x}
+
+        call(block, x)["out"].sum().backward()
+        return [count, x.grad, norm.weight.grad, *norm.buffers()]
+
+    for actual, expected in zip(run(checkpoint), run(lambda f, x: f(x)), strict=True):
+        close(actual, expected)

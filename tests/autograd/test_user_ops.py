@@ -143,3 +143,12 @@ def test_a_rule_keeps_only_what_it_names():
     close(x.grad, [1, 1])
     with pytest.raises(RuntimeError, match="softplus.*saved 'x'"):
         kept.backward()
+
+
+@pytest.mark.parametrize("measure", [lambda x: x.std(), lambda x: x.max(0), lambda x: x.size])
+def test_an_array_method_in_a_rule_means_the_same_at_every_order(measure):
+    scaled = tl.op(lambda x: x * 1)
+    scaled.derivative("x")(lambda grad, x: grad * measure(x))
+    x = T([1.0, 2.0, 4.0])
+    (recorded,) = tl.autograd.grad(scaled(x).sum(), x, create_graph=True)
+    close(recorded, np.full(3, measure(np.array([1.0, 2.0, 4.0]))))

@@ -54,9 +54,9 @@ def test_under_vmap(call):
 
 @pytest.mark.parametrize(
     "call",
-    ["np.median(x)", "np.hypot(x, 1)", "np.sum(x, where=True)", "np.asarray(x)", "np.array([x, x])",
-     "np.sin(x, out=np.ones(2))", "np.linalg.eigh(np.outer(x, x))", "np.maximum.reduce(x)",
-     "np.hstack([x, x])", "np.pad(x, 1, 'edge')", "np.modf(x)"],
+    ["np.median(x)", "np.cbrt(x)", "np.sum(x, where=True)", "np.asarray(x)", "np.array([x, x])",
+     "np.sin(x, out=np.ones(2))", "np.linalg.eig(np.outer(x, x))", "np.maximum.reduce(x)",
+     "np.dstack([x, x])", "np.pad(x, 1, 'edge')", "np.modf(x)"],
 )  # fmt: skip
 def test_other_functions_run_but_never_drop_a_gradient(call):
     values = np.array([1.0, 2.5])

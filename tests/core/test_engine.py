@@ -274,3 +274,13 @@ def test_hooks_survive_freezing():
     assert x.grad.item() == 10
     del x.grad
     assert x.grad is None
+
+
+def test_a_leaf_that_is_frozen_and_thawed_keeps_its_whole_gradient():
+    w, seen = T(2.0), []
+    w.register_hook(lambda grad: seen.append(grad.item()))
+    first = w * 3
+    w.requires_grad_(False).requires_grad_(True)
+    second = w * 4
+    w.detach_().requires_grad_()
+    assert tl.autograd.grad(first + second + w, w)[0] == 8 and seen == [8]

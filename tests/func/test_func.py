@@ -194,3 +194,38 @@ def test_functional_call_keeps_ties_and_restores_the_module():
     with pytest.raises(KeyError, match="0.wieght"):
         functional_call(model, {"0.wieght": w}, x)
     assert model[0].weight is original and model[1].weight is original
+
+
+def _hidden(x):
+    with tl.no_grad():
+        return x * 2
+
+
+def _hidden_write(x):
+    y = tl.zeros(2)
+    with tl.no_grad():
+        y[0] = x[0]
+    return y + x
+
+
+@pytest.mark.parametrize("f", [_hidden, lambda x: _hidden(x.sin()).exp() + x, _hidden_write])
+def test_forward_mode_raises_where_no_grad_hides_the_derivative(f):
+    for transform in (lambda x: jvp(f, (x,), (x,)), tl.func.jacfwd(f)):
+        with pytest.raises(RuntimeError, match="under no_grad"):
+            transform(tl.ones(2))
+
+
+def test_forward_mode_allows_no_grad_that_hides_nothing():
+    x, w, norm = tl.ones(2), T(3.0), tl.nn.BatchNorm1d(1)
+    f = lambda x: (_hidden(x), norm(x[:, None]), x * _hidden(w) * _hidden(x.detach()))[2]  # noqa: E731
+    close(jvp(f, (x,), (x,))[1], [12, 12])
+
+
+def test_a_write_inside_two_vmaps():
+    def doubled(x):
+        y = x.clone()
+        y *= 2
+        y[0] = 1
+        return y
+
+    close(vmap(vmap(doubled))(tl.ones(2, 3, 2)), np.broadcast_to([1, 2], (2, 3, 2)))

@@ -187,3 +187,94 @@ def test_spellings_from_older_courses():
     assert not tl.autograd.Variable(x * 2).requires_grad
     with pytest.raises(ValueError, match="only_inputs"):
         tl.autograd.grad(x.sum(), x, only_inputs=False)
+
+
+def test_bytes_index_as_a_mask():
+    x, mask = tl.tensor([10.0, 20, 30, 40]), tl.ByteTensor([0, 0, 1, 1])
+    assert x[mask].tolist() == x[np.uint8([0, 0, 2, 1])].tolist() == [30, 40]
+    x[mask] = 0
+    assert x.tolist() == [10, 20, 0, 0] and x[np.uint8(1)] == 20
+
+
+def test_weights_are_counted_in_a_wide_dtype():
+    for weights in (tl.tensor([True] * 3), tl.ByteTensor([200] * 3)):
+        counts = tl.bincount(tl.tensor([0, 1, 1]), weights)
+        assert counts.dtype == tl.float64 and counts[1] == 2 * weights[0].item()
+
+
+def test_a_mirror_shows_what_negative_padding_cuts_off():
+    assert tl.pad(tl.tensor([[1.0, 2, 3, 4]]), (2, -2), "reflect").tolist() == [[3, 2, 1, 2]]
+
+
+def test_corners_of_booleans_and_of_no_axes():
+    flags = tl.tensor([True, False, False])
+    assert (flags.square().dtype, flags.sign().dtype) == (tl.int64, tl.bool)
+    assert flags.diff().tolist() == [True, False]
+    assert [x.tolist() for x in tl.nonzero(tl.tensor(3), as_tuple=True)] == [[0]]
+    assert tl.ones(2).to(tl.float64, True).dtype == tl.float64
+
+
+@pytest.mark.parametrize(
+    "code, cause",
+    [
+        ("tl.eq(2, 3)", "expected a tensor"),
+        ("tl.where(x > 0, x, 1j)", "complex"),
+        ("x * 1j", "complex"),
+        ("tl.diff(x, n=-1)", "0 or more"),
+        ("tl.cumsum(x[0], 5)", "dim 5"),
+        ("x.view(tl.int32)", "another dtype"),
+        ("tl.arange(2.5, dtype=tl.int64)", "whole numbers"),
+        ("tl.linspace(0, 1.9, 4, dtype=tl.int64)", "whole numbers"),
+        ("tl.logspace(0, 1.9, 4, dtype=tl.int64)", "whole numbers"),
+    ],
+)
+def test_nonsense_raises_with_its_cause(code, cause):
+    with pytest.raises((TypeError, ValueError, IndexError), match=cause):
+        eval(code, {"tl": tl, "x": tl.ones(2)})
+
+
+@pytest.mark.parametrize(
+    "f, at, value, slope",
+    [
+        (lambda x: 0**x, [-1.0], math.inf, [-math.inf]),
+        (lambda a: tl.logaddexp(tl.logaddexp(a, a), tl.ones(1)), [-math.inf], 1, [0]),
+        (
+            lambda a: tl.stack([a.logsumexp(0), tl.ones(())]).logsumexp(0),
+            [-math.inf] * 2,
+            1,
+            [0, 0],
+        ),
+        (tl.norm, [3e19, 4e19], 5e19, [0.6, 0.8]),
+        (tl.norm, [3e-30, 4e-30], 5e-30, [0.6, 0.8]),
+        (lambda x: x.norm(3), [1e15, 0], 1e15, [1, 0]),
+        (lambda x: x.std(correction=0), [-3e19, 3e19], 3e19, [-0.5, 0.5]),
+        (lambda x: tl.atan2(x[0], x[1]), [3e19, 3e19], math.pi / 4, [1 / 6e19, -1 / 6e19]),
+    ],
+)
+def test_extremes_keep_their_value_and_gradient(f, at, value, slope):
+    x = T(at)
+    y = f(x).sum()
+    y.backward()
+    close(y, value, atol=0)
+    close(x.grad, slope, atol=0)
+
+
+def test_float16_sums_are_taken_in_float32():
+    x = tl.zeros(70_000, dtype=tl.half)
+    close(x.logsumexp(0), math.log(70_000), rtol=1e-3)
+    close(x.log_softmax(0)[0], -math.log(70_000), rtol=1e-3)
+    assert x[:1].index_add(0, tl.zeros(3000, dtype=tl.long), x[:3000] + 1) == 3000
+
+
+def test_erf_is_right_to_the_last_digits():
+    x = np.concatenate([np.linspace(-7, 7, 2001), np.logspace(-300, 0, 200)])
+    close(tl.tensor(x).erf(), [math.erf(value) for value in x], rtol=1e-15, atol=0)
+
+
+def test_print_options():
+    try:
+        tl.set_printoptions(precision=2, sci_mode=False, threshold=3, edgeitems=1)
+        assert str(tl.tensor([1e-9, 2, 3, 4.567]).cpu()) == "tensor([0.00, ..., 4.57])"
+    finally:
+        tl.set_printoptions(profile="default")
+    assert str(tl.tensor([4.56789]).cpu()) == "tensor([4.5679])"

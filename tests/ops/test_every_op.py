@@ -1,10 +1,10 @@
 """Every built-in op goes through check_op, so that none can go untested."""
 
 import pytest
+from samples.arguments import SAMPLERS
 from samples.ops import OPS
 
 import tinygrad_lr as tl
-from tinygrad_lr.testing.samplers import SAMPLERS, VIEWS
 
 
 @pytest.mark.parametrize("op", OPS, ids=lambda op: op.name)
@@ -21,4 +21,4 @@ def test_op(op):
 def test_each_sampler_belongs_to_one_op():
     names = [op.name for op in OPS]
     assert len(set(names)) == len(names)
-    assert {*SAMPLERS, *VIEWS} <= set(names)
+    assert set(SAMPLERS) <= set(names)

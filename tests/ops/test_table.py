@@ -1,4 +1,7 @@
-"""Each line of code runs on PyTorch and on us: values, shapes, dtypes and two derivatives agree."""
+"""What PyTorch's own samples leave out: ties, NaN, mixed dtypes, large inputs and spellings.
+
+Each line of code runs on PyTorch and on us: values, shapes, dtypes and two derivatives agree.
+"""
 
 import math
 import re
@@ -54,28 +57,28 @@ SMOOTH = (
 )
 STEPS = "neg abs sign floor ceil round relu clone"
 AGREE = [
-    *each("torch.F(X)", F=f"{SMOOTH} {STEPS}", X="p f s e i odd"),
+    *each("torch.F(X)", F=f"{SMOOTH} {STEPS}", X="e odd"),
     *each("X.F()", F="exp sigmoid isnan isinf isfinite logical_not", X="b u8 odd"),
     *each("torch.F(L,R)", F="add sub mul div pow maximum minimum atan2 remainder eq lt ge",
-          **{"L,R": "p,v c.abs(),p f,s s,f f,i i,i32 i32,u8 e,u"}),
+          **{"L,R": "f,s s,f f,i i,i32 i32,u8"}),
     *each("L O R", O="+ - * / ** % < == !=",
           **{"L": "f i32", "R": "2 0.5 True"}),
     *each("L O R", O="+ - * / ** // >=", L="2 0.5", R="f i32"),
     *each("torch.F(odd[:,None],odd)", F="add mul div maximum minimum logaddexp isclose"),
-    *each("X.F(D)", F="sum mean amax amin var std", X="x big",
+    *each("X.F(D)", F="sum mean amax amin var std", X="big",
           D="0 -1 1,keepdim=True (0,2) dim=[1,2]"),
     *each("X.F()", F="sum mean prod max min amax var std norm argmax argmin any all",
-          X="x s ties odd f big"),
+          X="ties odd big"),
     *each("X.F(D)", F="sum prod max min argmax argmin any all cumsum sort argsort",
           X="i b u8 i32 s", D="0 -1"),
     *each("X.F(D)", F="prod max min argmax argmin logsumexp cumsum softmax log_softmax",
-          X="x ties s big", D="0 -1"),
+          X="ties big", D="0 -1"),
     *each("odd.F(0)", F="max min argmax argmin logsumexp cumsum softmax sort amax"),
     *each("e.F(D)", F="sum mean prod logsumexp cumsum softmax log_softmax sort any all", D="0 1"),
     *each("e.F(1)", F="max amax argmax var std"),
     *each("torch.F(x,axis=1,keepdims=True)", F="sum mean max min amax argmax prod var std any"),
     *each("X.norm(P,D)", X="m ties", P="1 2 3 0 0.5 math.inf -math.inf", D="None 1"),
-    *each("X.topk(K,D,L)", X="x big", K="0 1 2", D="0 -1", L="True False"),
+    *each("X.topk(K,D,L)", X="big", K="0 1 2", D="0 -1", L="True False"),
     *each("torch.F(X,D)", F="tril triu diag diagonal", X="m w.T b i", D="0 1 -2 7"),
     *each("torch.linalg.F(X)", F="inv det", X="G G[0] A.float() G[:,:1,:1] G[:0]"),
     *each("torch.linalg.slogdet(X)Y", X="G -G[0] G[:0]", Y=".logabsdet .sign.detach()"),
@@ -229,8 +232,7 @@ FIRST_ORDER = lines("""
 # Where we differ on purpose. The tests of edge cases hold our values.
 DEPARTURES = lines("""
     torch.abs(odd); torch.sign(odd); odd.amax(); odd.amax(0); f - True; i32 - True; 2 // f; 0.5 // f
-    b.argmax(0); b.argmax(-1); b.argmin(0); b.argmin(-1); u8.any(0); u8.any(-1); u8.all(0)
-    u8.all(-1)
+    b.argmax(0); b.argmax(-1); b.argmin(0); b.argmin(-1)
 """)
 REFUSED = lines("""
     i.mean(dtype=torch.int64)

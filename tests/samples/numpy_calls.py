@@ -44,6 +44,14 @@ CALLS = [
     m @ np.ones(4); backend.erf(m); backend.keep(big, big > 0); backend.assign(m, v, (1, ...))
     backend.assign(m, s, (slice(1, 3), ...)); backend.scatter(m, np.argsort(v) // 2, 1, 3, "add")
     backend.windows(x, 1, (2, 2), (1, 2), (1, 1)); backend.cofactor(a)
+    np.repeat(m, 2); np.repeat(m, [1, 0, 2], axis=0); np.diff(x, 2); np.diff(m, axis=0)
+    np.cumprod(m, 1); np.cumprod(v); np.split(m, 2, 1)[1]; np.split(v, [1, 3])[1]; np.diag(v, -1)
+    np.diag(m, 1); np.tensordot(x, m); np.tensordot(x, m, ([2], [1])); np.cross(a, a[0])
+    np.linalg.norm(m); np.linalg.norm(x, 1, -1, True); np.nan_to_num(m); np.atleast_1d(s)
+    np.atleast_2d(v); np.vstack([m, v]); np.hstack([v, v]); np.hstack([a, m]); np.take(m, [0, 7])
+    np.column_stack([v, m.T]); np.matrix_transpose(x); np.count_nonzero(m > 0, axis=1)
+    np.inner(m, v); np.linalg.qr(m)[0]; np.linalg.eigh(a + a.T)[0]; np.linalg.svd(m)[1]
+    np.hypot(m, v); np.arcsinh(m); np.exp2(m); np.deg2rad(m); np.trunc(m) * m
     backend.overlap(x[..., :2], 1, (4,), (1,), (1,)); backend.total(big, (0, 2), False)
     """)
     if part.strip()

@@ -5,7 +5,12 @@ import numpy as np
 import tinygrad_lr as tl
 from tinygrad_lr.testing.sampling import built_in_ops
 
+from .arguments import SAMPLERS
+
 OPS = built_in_ops()
+for _op in OPS:
+    if _op.name in SAMPLERS:
+        _op.hints["sample"] = SAMPLERS[_op.name]
 
 
 @tl.op

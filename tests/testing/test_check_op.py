@@ -8,11 +8,12 @@ import numpy as np
 import pytest
 import scipy.special
 from common import ROOT
+from samples.ops import OPS
 
 import tinygrad_lr as tl
 from tinygrad_lr import backend
+from tinygrad_lr.autograd.custom import AsArray
 from tinygrad_lr.testing import check_op
-from tinygrad_lr.testing.sampling import built_in_ops
 
 
 def make(forward, *rules, **hints):
@@ -47,7 +48,7 @@ def unbatchable(x):
 
 
 def hides_x(grad, x):
-    return 2 * grad * (x.detach() if tl.is_tensor(x) else x)
+    return 2 * grad * (x.concrete() if isinstance(x, AsArray) else x)
 
 
 FAULTS = {
@@ -142,9 +143,9 @@ def test_foreign_code_passes_with_a_note_unless_strict():
     [
         lambda x: 2 * np.asarray(x),
         lambda x: 2 * x if np.sum(x) > 0 else x + x,
-        lambda x: 2 * x.copy(),
+        lambda x: 2 * x.view(),
         lambda x: 2 * x + np.zeros(x.shape, x.dtype),
-        lambda x: 2 * np.nan_to_num(x),
+        lambda x: 2 * np.real_if_close(x),
         lambda x: 2 * backend.opaque(np.copy, x),
     ],
 )
@@ -204,7 +205,7 @@ def test_planted_faults_are_caught(name):
     path = ROOT / "benchmarks" / "planted.py"
     spec = importlib.util.spec_from_file_location("planted", path)
     spec.loader.exec_module(planted := importlib.util.module_from_spec(spec))
-    (op,) = [op for op in built_in_ops() if op.name == name]
+    (op,) = [op for op in OPS if op.name == name]
     faults = ["wrong sign", "off by 1%", "gradient ignored", "transposed", "term added"]
     counts, problems = planted.measure(op, faults, seeds=0, inputs=30)
     assert not problems

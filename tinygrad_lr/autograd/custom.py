@@ -11,6 +11,7 @@ import numpy as np
 
 from .. import backend
 from ..backend import HOST, Array, Shape, is_array, owner
+from ..backend.dispatch import ArrayLike
 from ..backend.trees import leaves, tree_map
 from ..core.graph import Edge, Node
 from ..core.op import Body, apply
@@ -115,16 +116,42 @@ def _checked(what: str, gradient: Any, grad: Array) -> Array:
     return wrap(gradient) if recorded and not isinstance(gradient, Tensor) else gradient
 
 
+class AsArray(ArrayLike):
+    """A tensor whose methods mean what NumPy's do. `x.std()` and `x.max(0)` differ in PyTorch."""
+
+    depth = math.inf
+
+    def __init__(self, tensor: Tensor) -> None:
+        self.tensor, self.shape, self.dtype = tensor, tensor.shape, tensor.dtype
+        self.device = tensor.device
+
+    def handle(self, function: Callable[..., Any], args: tuple[Any, ...]) -> Array:
+        return AsArray(backend.call(function, *map(_tensor_in, args)))
+
+    def concrete(self) -> Array:
+        return self.tensor._array
+
+    def __bool__(self) -> bool:
+        return bool(self.tensor)
+
+
+def _tensor_in(x: Any) -> Any:
+    return x.tensor if isinstance(x, AsArray) else x
+
+
 def call_body(body: Body, what: str, values: tuple[Any, ...]) -> Any:
     """`body(*values)`. If it fails on anything but NumPy's own arrays, it is given those."""
+    tensors = [x for x in leaves(values) if isinstance(x, Tensor)]
     try:
-        return backend.context.called(body, *values)
+        if not tensors:
+            return backend.context.called(body, *values)
+        shown = tree_map(lambda x: AsArray(x) if isinstance(x, Tensor) else x, values)
+        return tree_map(_tensor_in, backend.context.called(body, *shown))
     except (MemoryError, NotImplementedError):
         raise
     except Exception:
         if all(isinstance(x, HOST) for x in leaves(values) if is_array(x)):
             raise
-    tensors = [x for x in leaves(values) if isinstance(x, Tensor)]
     out = _opaque(body, tree_map(lambda x: x._array if isinstance(x, Tensor) else x, values))
     if not tensors:
         return out

@@ -1,6 +1,6 @@
 """The only room that chooses NumPy or CuPy, and the NumPy subset that op bodies are written in."""
 
-from . import dtypes, subset, trees
+from . import conveniences, dtypes, factors, subset, trees
 from .devices import (
     CPU,
     CUDA,
@@ -31,6 +31,7 @@ from .dispatch import (
     with_memory,
 )
 from .einsum import einsum
+from .factors import packed_factors
 from .indexing import flat_places, on_axis, replace, select, split_key, unselect
 from .loops import loop
 from .primitives import (

@@ -103,6 +103,12 @@ class ArrayLike(Wrapper, np.lib.mixins.NDArrayOperatorsMixin):
     def reshape(self, *shape: Any) -> Array:
         return self.rewrites[np.reshape](self, shape[0] if len(shape) == 1 else shape)
 
+    def transpose(self, *axes: Any) -> Array:
+        return np.transpose(self, axes[0] if len(axes) == 1 else axes or None)
+
+    def __len__(self) -> int:
+        return int(self.shape[0])
+
     def __getitem__(self, key: Any) -> Array:
         return self.rewrites[operator.getitem](self, key)
 
@@ -110,6 +116,18 @@ class ArrayLike(Wrapper, np.lib.mixins.NDArrayOperatorsMixin):
         raise ForeignCall(f"{self!r} cannot become a plain array")
 
     __bool__ = __float__ = __int__ = __array__
+
+
+def _as_method(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda self, *args, **kwargs: function(self, *args, **kwargs)
+
+
+# An array's x.sum(...) is np.sum(x, ...), and so on.
+for _function in (
+    np.sum, np.mean, np.var, np.std, np.prod, np.max, np.min, np.any, np.all, np.argmax, np.argmin,
+    np.cumsum, np.clip, np.dot, np.astype, np.copy, np.ravel, np.squeeze, np.swapaxes, np.repeat,
+):  # fmt: skip
+    setattr(ArrayLike, _function.__name__, _as_method(_function))
 
 
 @functools.cache

@@ -141,6 +141,12 @@ def full_like(a: Array, fill_value: float, dtype: Any = None, *, shape: Any = No
 # Picking elements
 
 
+@rewrites(np.take)
+def take(a: Array, indices: Any, axis: int | None = None) -> Array:
+    a, axis = (reshape(a, -1), 0) if axis is None else (a, normalize_axis_index(axis, a.ndim))
+    return p.take(a, indices if hasattr(indices, "shape") else np.array(indices), axis)
+
+
 @rewrites(np.take_along_axis)
 def take_along_axis(arr: Array, indices: Array, axis: int = -1) -> Array:
     axis = normalize_axis_index(axis, arr.ndim)
@@ -187,6 +193,8 @@ def sum(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
 
 @rewrites(np.mean)
 def mean(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
+    if a.dtype == np.float16:  # the sum could overflow
+        return p.cast(mean(p.cast(a, np.dtype(np.float32)), axis, keepdims=keepdims), a.dtype)
     return sum(a, axis, keepdims=keepdims) / _count(a, axis)
 
 
@@ -259,7 +267,6 @@ Wrapper.rewrites |= {
     np.ones_like: lambda a, dtype=None, *, shape=None: full_like(a, 1, dtype, shape=shape),
     np.where: lambda condition, x, y: call(np.where, condition, x, y),
     np.round: lambda a, decimals=0: np.rint(a * 10**decimals) / 10**decimals,
-    np.take: lambda a, indices, axis: p.take(a, indices, normalize_axis_index(axis, a.ndim)),
     np.tril: lambda m, k=0: np.where(_above_diagonal(m) <= k, m, m.dtype.type(0)),
     np.triu: lambda m, k=0: np.where(_above_diagonal(m) >= k, m, m.dtype.type(0)),
     np.trace: lambda a, offset=0, axis1=0, axis2=1: sum(diagonal(a, offset, axis1, axis2), -1),

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 Edge = tuple["Node", "Rule", Any]  # an input, the rule for its gradient, what that rule needs
 Follow = Callable[["Node"], Sequence[Edge]]  # chooses the edges that a pass takes from a node
+UNUSED = object()  # what a rule may return for an input that had no part in the result after all
 
 
 class Node:
@@ -56,21 +57,19 @@ def backpropagate(grads: dict[Node, Array], follow: Follow) -> Iterator[tuple[No
     while queue:
         _, node = heappop(queue)  # the newest, so every op that used it has had its turn
         grad = grads.pop(node)
-        if node.hooks:
-            for hook in list(node.hooks.values()):
-                grad = hook(grad)
+        for hook in list(node.hooks.values()) if node.hooks else ():
+            grad = hook(grad)
         yield node, grad
         for edge in follow(node) if node.op else ():
             parent, rule, saved = edge
             try:
                 share = raw = rule.run(grad, *saved)  # the chain rule
-                if share is None:  # this input had no part in the result after all
+                if share is UNUSED:
                     continue
                 if share.shape != parent.shape or share.dtype is not parent.dtype:
                     share = fit(raw, node, edge)
             except Exception as error:
-                where = describe_site(node.site)
-                error.add_note(f"in the rule for {rule.input!r} of {node} at {where}")
+                error.add_note(f"in rule {rule.input!r} of {node} at {describe_site(node.site)}")
                 raise
             for watcher in mode.watchers:
                 watcher.backward(node, edge, grad, raw, share)

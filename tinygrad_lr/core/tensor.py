@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 import weakref
 from typing import Any
 
@@ -33,7 +32,7 @@ class Tensor(Methods, Wrapper):
     _alias: Any  # for `views/`: which tensors share its memory
     _frozen: Node | None  # a leaf's node, kept for when it requires grad again
 
-    depth = math.inf
+    depth = np.inf
     __hash__ = object.__hash__  # by identity, as == compares elements
 
     def __init__(self, *data: Any, device: str | None = None) -> None:
@@ -168,8 +167,7 @@ def seed(output: Tensor, gradient: Tensor | None, create_graph: bool) -> Array:
 def accumulate(grads: dict[Node, Array]) -> None:
     """Add to `.grad`. A rule may hand one array to several inputs, so each gets its own copy."""
     for node, grad in grads.items():
-        tensor = node.keeper and node.keeper()
-        if tensor is None or tensor._node is not node:
+        if (tensor := node.keeper and node.keeper()) is None or tensor._node is not node:
             continue
         for watcher in mode.watchers:
             watcher.accumulating(tensor, grad)

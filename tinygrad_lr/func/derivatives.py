@@ -10,6 +10,7 @@ from ..core.mode import clock, mode
 from ..core.tensor import Tensor, wrap
 from ..ops.creation import eye, ones_like, zeros_like
 from ..ops.grad_modes import enable_grad, set_grad_enabled
+from .blocked import Blocked
 from .mapping import vmap
 
 Function = Callable[..., Any]
@@ -75,13 +76,27 @@ def _pushforward(output: Any, pullback: Function) -> Function:
     return push
 
 
+def _unblocked(func: Function, has_aux: bool, argnums: Argnums | None = None) -> Function:
+    """`func`, which raises if `no_grad` hides how its result depends on these arguments."""
+
+    def checked(*args: Any, **kwargs: Any) -> Any:
+        chosen = args if argnums is None else [args[i] for i in leaves(argnums)]
+        with Blocked() as blocked:
+            blocked.moving.update(x._node for x in leaves(chosen))
+            result = func(*args, **kwargs)
+        blocked.check(result[0] if has_aux and isinstance(result, tuple) else result)
+        return result
+
+    return checked
+
+
 def jvp(
     func: Function, primals: tuple[Any, ...], tangents: tuple[Any, ...], *, has_aux: bool = False
 ) -> tuple[Any, ...]:
     """`func(*primals)`, and how fast it changes as the primals move along `tangents`."""
     if not isinstance(primals, tuple) or not isinstance(tangents, tuple):
         raise TypeError("jvp takes its primals and tangents as tuples: jvp(f, (x,), (v,))")
-    output, pullback, *aux = vjp(func, *primals, has_aux=has_aux)
+    output, pullback, *aux = vjp(_unblocked(func, has_aux), *primals, has_aux=has_aux)
     return output, _pushforward(output, pullback)(tangents), *aux
 
 
@@ -154,7 +169,8 @@ def jacfwd(func: Function, argnums: Argnums = 0, has_aux: bool = False) -> Funct
     """A function that returns the Jacobian, by columns. Best with fewer inputs than outputs."""
 
     def jacobian(*args: Any, **kwargs: Any) -> Any:
-        primal, output, pullback, *aux = _vjp_by(func, argnums, has_aux, args, kwargs)
+        checked = _unblocked(func, has_aux, argnums)
+        primal, output, pullback, *aux = _vjp_by(checked, argnums, has_aux, args, kwargs)
         push, inputs = _pushforward(output, pullback), leaves(primal)
         columns = [leaves(_on_basis(push, (primal,), i)) for i in range(len(inputs))]
         blocks = []

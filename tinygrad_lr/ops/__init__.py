@@ -1,3 +1,3 @@
 """Every operation, one file to a family. Each says there what it exports, and its methods."""
 
-from . import conversion, numpy_calls
+from . import numpy_calls

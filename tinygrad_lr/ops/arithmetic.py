@@ -1,14 +1,19 @@
 """The four operations and their relatives. Start here to see what an op looks like."""
 
+from typing import Any
+
 import numpy as np
 
 from .. import backend
 from ..backend import Array
 from ..core.op import apply, op
 from ..core.tensor import Tensor
-from .declare import answers, infix, method, method_in_place
+from .declare import answers, infix, method, method_as, method_in_place
 
-__all__ = ["add", "clone", "div", "floor_divide", "mul", "neg", "pow", "remainder", "sub"]
+__all__ = [
+    "add", "clone", "div", "divide", "floor_divide", "mul", "multiply", "neg", "negative", "pow",
+    "remainder", "sub", "subtract", "true_divide",
+]  # fmt: skip
 
 Operand = Tensor | float
 POSITIVE = (0.2, 3.0)
@@ -104,9 +109,11 @@ def div(input: Operand, other: Operand, *, rounding_mode: str | None = None) -> 
     if rounding_mode not in ("floor", "trunc"):
         raise ValueError(f"rounding_mode must be None, 'floor' or 'trunc', not {rounding_mode!r}")
     quotient = floor_divide(input, other)
-    if rounding_mode == "trunc":
-        return quotient + ((quotient < 0) & (remainder(input, other) != 0))
-    return quotient
+    if rounding_mode == "floor":
+        return quotient
+    if quotient.is_floating_point():
+        return apply(_div, (input, other)).trunc()
+    return quotient + ((quotient < 0) & (remainder(input, other) != 0))
 
 
 @answers(np.negative)
@@ -127,10 +134,17 @@ def __pos__(self: Tensor) -> Tensor:
     return self
 
 
+def _powers(draw: Any) -> tuple[Any, Any]:
+    """For `check_op`: only a positive base takes every exponent."""
+    base, exponent = draw.operands(2)
+    positive, whole = base.abs() + 0.2, draw.integer(0, 4)
+    return draw.pick((positive, exponent), (base, whole), (positive, -0.5), (2.0, exponent))
+
+
 @answers(np.power)
 @infix
 @method_in_place
-@op(operator="**", integers=True, domain={"input": POSITIVE}, advice=POWER)
+@op(operator="**", integers=True, advice=POWER, sample=_powers)
 def pow(input: Array, exponent: Array) -> Array:
     """input ** exponent"""
     out = _power(input, exponent)
@@ -157,8 +171,8 @@ def pow_grad_input(grad: Array, input: Array, exponent: Array) -> Array:
 @pow.derivative("exponent")
 def pow_grad_exponent(grad: Array, input: Array, out: Array) -> Array:
     """grad * out * log(input)"""
-    log = np.log(input + (input == 0))  # 0**p is flat too
-    return grad * out * (log if hasattr(input, "dtype") else float(log))
+    flat = (input == 0) & np.isfinite(out)  # so is 0**p, unless p is negative
+    return grad * out * np.log(input + backend.cast(flat, out.dtype))
 
 
 @answers(np.remainder)
@@ -215,3 +229,8 @@ def clone(input: Array) -> Array:
 @clone.derivative("input")
 def clone_grad(grad: Array) -> Array:
     return grad
+
+
+subtract, negative = method_as("subtract")(sub), method_as("negative")(neg)
+multiply, divide = method_as("multiply")(mul), method_as("divide", "true_divide")(div)
+true_divide = div

@@ -10,8 +10,10 @@ from ..core.tensor import Tensor
 from .declare import infix, method, method_as
 
 __all__ = [
-    "allclose", "eq", "equal", "ge", "gt", "isclose", "isfinite", "isinf", "isnan", "le",
-    "logical_and", "logical_not", "logical_or", "logical_xor", "lt", "ne",
+    "allclose", "bitwise_and", "bitwise_not", "bitwise_or", "bitwise_xor", "eq", "equal", "ge",
+    "greater", "greater_equal", "gt", "isclose", "isfinite", "isinf", "isnan", "le", "less",
+    "less_equal", "logical_and", "logical_not", "logical_or", "logical_xor", "lt", "ne",
+    "not_equal",
 ]  # fmt: skip
 
 
@@ -63,29 +65,35 @@ def ge(input: Array, other: Array) -> Array:
     return input >= other
 
 
+def _bits(draw: Any) -> tuple[Tensor, ...]:
+    """For `check_op`: booleans or integers."""
+    boolean = draw.pick(True, False)
+    return tuple(x > 0 if boolean else (x * 40).long() for x in draw.operands(2))
+
+
 @infix
-@op(operator="&")
+@op(operator="&", sample=_bits)
 def bitwise_and(input: Array, other: Array) -> Array:
     """input & other"""
     return input & other
 
 
 @infix
-@op(operator="|")
+@op(operator="|", sample=_bits)
 def bitwise_or(input: Array, other: Array) -> Array:
     """input | other"""
     return input | other
 
 
 @infix
-@op(operator="^")
+@op(operator="^", sample=_bits)
 def bitwise_xor(input: Array, other: Array) -> Array:
     """input ^ other"""
     return input ^ other
 
 
 @method_as("__invert__")
-@op
+@op(sample=lambda draw: _bits(draw)[:1])
 def bitwise_not(input: Array) -> Array:
     """~input"""
     return ~input
@@ -145,6 +153,8 @@ def isclose(
     input: Tensor, other: Any, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
 ) -> Tensor:
     """Where |input - other| <= atol + rtol * |other|."""
+    if rtol < 0 or atol < 0:
+        raise ValueError(f"tolerances cannot be negative, and are rtol={rtol} and atol={atol}")
     gap = abs(input * 1.0 - other)
     close = (input == other) | (isfinite(gap) & (gap <= atol + rtol * abs(other)))
     return close | (isnan(input) & isnan(other)) if equal_nan else close
@@ -167,3 +177,6 @@ def equal(input: Tensor, other: Tensor) -> bool:
 @method
 def __contains__(self: Tensor, value: Any) -> bool:
     return bool((self == value).any())
+
+
+greater, greater_equal, less, less_equal, not_equal = gt, ge, lt, le, ne

@@ -5,17 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from ..backend import on_axis
+from ..backend import conveniences
 from ..core.tensor import Tensor
 from .arithmetic import Operand
-from .declare import method, method_in_place
+from .declare import answers, method, method_in_place
 from .dims import Dims, numpy_names, one_axis
 from .joining import cat
-from .windows import pad
 
 __all__ = [
-    "addcdiv", "addcmul", "cdist", "clamp_max", "clamp_min", "count_nonzero", "cumprod", "diff",
-    "hstack", "lerp", "masked_select", "meshgrid", "nan_to_num", "unflatten", "vstack",
+    "addcdiv", "addcmul", "cdist", "clamp_max", "clamp_min", "column_stack", "count_nonzero",
+    "cumprod", "deg2rad", "diff", "exp2", "hstack", "lerp", "masked_select", "meshgrid",
+    "nan_to_num", "rad2deg", "unflatten", "vstack",
 ]  # fmt: skip
 
 
@@ -52,10 +52,7 @@ def clamp_max(input: Tensor, max: Operand) -> Tensor:
 @method
 def nan_to_num(input: Tensor, nan: float = 0, posinf: Any = None, neginf: Any = None) -> Tensor:
     """With numbers in place of NaN and infinity: by default 0, and the largest there are."""
-    top = float(np.finfo(input.dtype).max) if input.is_floating_point() else 0
-    out = input.masked_fill(input == np.inf, top if posinf is None else posinf)
-    out = out.masked_fill(input == -np.inf, -top if neginf is None else neginf)
-    return out.masked_fill(input.isnan(), nan)
+    return conveniences.nan_to_num(input, nan=nan or 0, posinf=posinf, neginf=neginf)
 
 
 @method
@@ -76,26 +73,28 @@ def count_nonzero(input: Tensor, dim: Dims = None) -> Tensor:
 
 @method
 @numpy_names
-def cumprod(input: Tensor, dim: int) -> Tensor:
-    """The running product along `dim`. Each round doubles how far back it reaches."""
-    out, reach = input.transpose(dim, -1) * 1, 1
-    while out.ndim and reach < input.size(dim):
-        out, reach = out * pad(out, (reach, -reach), value=1), 2 * reach
-    return out.transpose(dim, -1)
+def cumprod(input: Tensor, dim: int, *, dtype: Any = None) -> Tensor:
+    """The running product along `dim`."""
+    wide = input.to(dtype or (input.dtype if input.is_floating_point() else np.int64))
+    return conveniences.cumprod(wide, one_axis(dim, input.ndim)) if input.ndim else wide.sum(dim)
 
 
 @method
 @numpy_names
-def diff(input: Tensor, n: int = 1, dim: int = -1) -> Tensor:
+def diff(
+    input: Tensor, n: int = 1, dim: int = -1, prepend: Any = None, append: Any = None
+) -> Tensor:
     """input[i + 1] - input[i] along `dim`, `n` times over."""
-    axis = one_axis(dim, input.ndim)
-    for _ in range(n):
-        input = input[on_axis(axis, slice(1, None))] - input[on_axis(axis, slice(-1))]
-    return input
+    joined = (
+        cat([x for x in (prepend, input, append) if x is not None], dim) if n else input.clone()
+    )
+    return conveniences.diff(joined, n, dim)
 
 
-def cdist(x1: Tensor, x2: Tensor, p: float = 2) -> Tensor:
-    """The distance from each row of `x1` to each row of `x2`."""
+def cdist(x1: Tensor, x2: Tensor, p: float = 2, compute_mode: str = "") -> Tensor:
+    """The distance from each row of `x1` to each row of `x2`. Every mode gets the accurate way."""
+    if p < 0 or x1.shape[-1] != x2.shape[-1]:
+        raise ValueError(f"cdist needs p >= 0 and rows of one length, not {x1.shape}, {x2.shape}")
     return (x1.unsqueeze(-2) - x2.unsqueeze(-3)).norm(p, -1)
 
 
@@ -116,6 +115,11 @@ def vstack(tensors: Sequence[Tensor]) -> Tensor:
     return cat([x if x.ndim > 1 else x.reshape(1, -1) for x in tensors])
 
 
+def column_stack(tensors: Sequence[Tensor]) -> Tensor:
+    """Matrices side by side, with each vector as a column."""
+    return cat([x if x.ndim > 1 else x.reshape(-1, 1) for x in tensors], 1)
+
+
 def meshgrid(*tensors: Any, indexing: str = "ij") -> tuple[Tensor, ...]:
     """Each vector repeated over the grid that they span. "xy" swaps the first two axes."""
     if indexing not in ("ij", "xy"):
@@ -124,3 +128,24 @@ def meshgrid(*tensors: Any, indexing: str = "ij") -> tuple[Tensor, ...]:
     shape = [x.numel() for x in vectors]
     grids = [x.reshape(-1, *[1] * len(shape[i + 1 :])).expand(shape) for i, x in enumerate(vectors)]
     return tuple(x.transpose(0, 1) if indexing == "xy" and x.ndim > 1 else x for x in grids)
+
+
+@answers(np.exp2)
+@method
+def exp2(input: Tensor) -> Tensor:
+    """2 ** input"""
+    return 2.0**input
+
+
+@answers(np.deg2rad, np.radians)
+@method
+def deg2rad(input: Tensor) -> Tensor:
+    """Degrees as radians."""
+    return input * (np.pi / 180)
+
+
+@answers(np.rad2deg, np.degrees)
+@method
+def rad2deg(input: Tensor) -> Tensor:
+    """Radians as degrees."""
+    return input * (180 / np.pi)

@@ -1,5 +1,6 @@
 """Tensors into other dtypes, onto other devices, and out to Python and NumPy."""
 
+import sys
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,8 @@ from ..core.tensor import Tensor, wrap
 from ..views.links import pin
 from .creation import get_default_dtype
 from .declare import answers, method, method_as
+
+__all__ = ["set_printoptions"]
 
 
 @answers(backend.cast)
@@ -162,12 +165,40 @@ def formatted(self: Tensor, spec: str) -> str:
     return format(item(self), spec) if spec or not self.ndim else represent(self)
 
 
+PROFILES: dict[str, dict[str, Any]] = {
+    "default": {"precision": 4},
+    "short": {"precision": 2, "edgeitems": 2},
+    "full": {"precision": 4, "threshold": sys.maxsize},
+}
+_printing = dict(PROFILES["default"])  # what np.array2string is told
+
+
+def set_printoptions(
+    precision: int | None = None,
+    threshold: float | None = None,
+    edgeitems: int | None = None,
+    linewidth: int | None = None,
+    profile: str | None = None,
+    sci_mode: bool | None = None,
+) -> None:
+    """Choose how tensors are printed. One of more than `threshold` elements is cut short."""
+    if profile is not None:
+        chosen = PROFILES[profile]
+        _printing.clear()
+        _printing.update(chosen)
+    given = {"precision": precision, "threshold": threshold, "edgeitems": edgeitems}
+    given |= {"max_line_width": linewidth}
+    _printing.update({name: value for name, value in given.items() if value is not None})
+    number = f"{{:.{_printing['precision']}{'e' if sci_mode else 'f'}}}".format
+    _printing["formatter"] = None if sci_mode is None else {"float_kind": number}
+
+
 @method_as("__repr__")
 def represent(self: Tensor) -> str:
     if batches := getattr(self._array, "batches", ()):
         return f"tensor(shape={self.shape}, dtype={self.dtype}, inside {len(batches)} vmap)"
     array = to_host(self._array)
-    parts = [np.array2string(array, precision=4, separator=", ", prefix="tensor(")]
+    parts = [np.array2string(array, separator=", ", prefix="tensor(", **_printing)]
     if array.size == 0 and self.ndim > 1:
         parts.append(f"size={self.shape}")
     if self.device != "cpu":

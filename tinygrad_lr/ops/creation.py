@@ -214,17 +214,28 @@ def _from_values(values: Any, options: Options) -> Tensor:
     return tensor(values, dtype=dtype, device=device, requires_grad=requires_grad)
 
 
+def _check_whole(name: str, options: Options, *numbers: Any) -> None:
+    dtype = options.get("dtype")
+    if dtype is not None and np.dtype(dtype).kind != "f" and any(float(x) % 1 for x in numbers):
+        raise ValueError(
+            f"{name} with dtype={dtype} needs whole numbers, not {numbers}: make floats, then "
+            "convert them with round() and long()"
+        )
+
+
 def arange(start: Any = 0, end: Any = None, step: Any = 1, **options: Unpack[Options]) -> Tensor:
     """start, start + step, ... up to but not including `end`. One argument is the end."""
     ends = [0, start, step] if end is None else [start, end, step]
     start, end, step = (x.item() if isinstance(x, Tensor) else x for x in ends)
     if step == 0 or (end - start) * step < 0:
         raise ValueError(f"arange cannot get from {start} to {end} in steps of {step}")
+    _check_whole("arange", options, start, end, step)
     return _from_values(np.arange(start, end, step), options)
 
 
 def linspace(start: float, end: float, steps: int, **options: Unpack[Options]) -> Tensor:
     """`steps` evenly spaced values from `start` to `end`, with both."""
+    _check_whole("linspace", options, start, end)
     return _from_values(np.linspace(float(start), float(end), steps), options)
 
 
@@ -232,6 +243,7 @@ def logspace(
     start: float, end: float, steps: int, base: float = 10, **options: Unpack[Options]
 ) -> Tensor:
     """base ** linspace(start, end, steps)"""
+    _check_whole("logspace", options, start, end)
     return _from_values(np.logspace(float(start), float(end), steps, base=base), options)
 
 

@@ -75,6 +75,8 @@ def _item(item: Any, input: Tensor) -> Any:
         item = tensor(item, dtype=np.int64 if empty else None, device=input.device)
     if not hasattr(item, "dtype"):
         raise IndexError(f"an index must hold integers, slices or masks, not {item!r}")
+    if item.dtype == np.uint8 and not isinstance(item, np.generic):
+        return item != 0  # as in PyTorch, bytes are a mask and not positions
     known = not isinstance(getattr(item, "_array", None), Wrapper)
     return int(item) if known and item.shape == () and item.dtype.kind in "iu" else item
 
@@ -173,12 +175,16 @@ def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
 
 
 @method_in_place
-def index_add(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
+def index_add(
+    input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: float = 1
+) -> Tensor:
     """A copy with the slices of `source` added to those along `dim` that `index` lists."""
     (axis,), listed = _slices("index_add", input, dim, index)
     if source.shape != (*input.shape[:axis], len(listed), *input.shape[axis + 1 :]):
         raise IndexError(f"index_add: {source.shape} is not {len(listed)} slices of {input.shape}")
-    return input + apply(_add_at, (source, input.shape, (axis,), listed))
+    return input.add(
+        apply(_add_at, (source.to(input.dtype), input.shape, (axis,), listed)), alpha=alpha
+    )
 
 
 answers(backend.assign)(_assign)

@@ -85,7 +85,7 @@ def narrow(input: Tensor, dim: int, start: int, length: int) -> Tensor:
     return make_view(_slice, input, key)
 
 
-@several(integers=True)
+@several(integers=True, view=True)
 def _split(input: Array, axis: int, items: tuple[int | slice, ...]) -> tuple[Array, ...]:
     return tuple(input[(*on_axis(axis, item), ...)] for item in items)
 

@@ -6,13 +6,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import backend
-from ..backend import Array, Shape
+from ..backend import Array, Shape, conveniences
 from ..core.op import apply, op
 from ..core.tensor import Tensor, wrap
+from .creation import arange, eye
 from .declare import answers, method, method_as
 
-__all__ = ["bmm", "det", "dot", "einsum", "inverse", "matmul", "mm", "mv", "outer", "slogdet"]
+__all__ = [
+    "addmm", "bmm", "det", "dot", "einsum", "inverse", "matmul", "mm", "mv", "outer", "slogdet",
+    "tensordot",
+]  # fmt: skip
 
+SHAPES = ["(...,n,k),(...,k,m)", "(...,n,k),(k,m)", "(...,k),(k)", "(k),(...,k,m)"]
 INNER_SIZES = (
     "the last axis of the first must be as long as the rows of the second: (n, k) @ (k, m)"
 )
@@ -20,7 +25,12 @@ INNER_SIZES = (
 
 @answers(np.matmul)
 @method
-@op(operator="@", integers=True, shapes="(...,n,k),(...,k,m)", expects=INNER_SIZES)
+@op(
+    operator="@",
+    integers=True,
+    expects=INNER_SIZES,
+    sample=lambda draw: draw.operands(2, draw.pick(*SHAPES)),
+)
 def matmul(input: Array, other: Array) -> Array:
     """input @ other: matrices in the last two axes, or vectors. The other axes broadcast."""
     if not getattr(input, "ndim", 0) or not getattr(other, "ndim", 0):
@@ -104,8 +114,46 @@ def einsum(equation: str, *operands: Any) -> Tensor:
     return backend.einsum(equation, *(operands[0] if packed else operands))
 
 
+def tensordot(a: Tensor, b: Tensor, dims: Any = 2) -> Tensor:
+    """Sums of products over the last `dims` axes of `a` and the first of `b`, or over two lists."""
+    return conveniences.tensordot(a, b, dims.tolist() if isinstance(dims, Tensor) else dims)
+
+
+@method
+def addmm(
+    input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: float = 1, alpha: float = 1
+) -> Tensor:
+    """beta * input + alpha * mat1 @ mat2"""
+    product = mm(mat1, mat2) if alpha == 1 else mm(mat1, mat2) * alpha
+    return product.add(input.expand(product.shape), alpha=beta) if beta else product
+
+
+def well_conditioned(draw: Any, shapes: str = "(...,m,n)") -> Any:
+    """For `check_op`: matrices near a positive diagonal, whose elements lie well apart."""
+    A, *others = map(draw.floats, draw.shapes(shapes, shapes.count("(")))
+    diagonal = eye(*A.shape[-2:], dtype=A.dtype) * (1.5 + arange(A.shape[-1]))
+    return (A / 24 + diagonal, *others) if others else A / 24 + diagonal
+
+
+def _either_sign(draw: Any) -> tuple[Tensor]:
+    return (well_conditioned(draw, "(...,n,n)") * draw.pick(1, -1),)
+
+
+def mirrored(A: Array) -> Array:
+    """The symmetric matrix that has the lower triangle of `A`."""
+    return np.tril(A) + np.tril(A, -1).mT
+
+
+def symmetric(A: Tensor) -> Tensor:
+    """`mirrored`, with a gradient that both triangles share. That is PyTorch's convention."""
+    if A.ndim < 2 or A.shape[-1] != A.shape[-2]:
+        raise ValueError(f"expected square matrices, not shape {A.shape}")
+    numbers = wrap(A._array)
+    return A + (mirrored(numbers) - numbers)
+
+
 @answers(backend.solve)
-@op(shapes="(...,n,n),(...,n,m)")
+@op(sample=lambda draw: well_conditioned(draw, "(...,n,n),(...,n,m)"))
 def _solve(A: Array, B: Array) -> Array:
     return backend.solve(A, B)
 
@@ -129,7 +177,7 @@ def solve(A: Tensor, B: Tensor) -> Tensor:
 
 @answers(backend.inv)
 @method_as("inverse")
-@op(shapes="(...,n,n)")
+@op(sample=_either_sign)
 def inv(A: Array) -> Array:
     """The inverse of a matrix."""
     return backend.inv(A)
@@ -142,7 +190,7 @@ def inv_grad(grad: Array, out: Array) -> Array:
 
 @answers(np.linalg.det)
 @method
-@op(shapes="(...,n,n)")
+@op(sample=_either_sign)
 def det(A: Array) -> Array:
     """The determinant."""
     return np.linalg.det(A)
@@ -154,7 +202,7 @@ def det_grad(grad: Array, A: Array) -> Array:
 
 
 @answers(backend.cofactor)
-@op(shapes="(...,n,n)")
+@op(sample=_either_sign)
 def _cofactor(A: Array) -> Array:
     return backend.cofactor(A)
 
@@ -165,7 +213,7 @@ def cofactor_grad(grad: Array, A: Array, out: Array) -> Array:
     return np.sum(grad * out, axis=(-2, -1), keepdims=True) * inverse - inverse @ grad.mT @ out
 
 
-@op(shapes="(...,n,n)")
+@op(sample=_either_sign)
 def _logabsdet(A: Array) -> Array:
     return np.linalg.slogdet(A)[1]
 
@@ -194,21 +242,20 @@ def _slogdet_part(A: Tensor, part: int) -> Tensor:
 
 
 @answers(backend.cholesky)
-@op(shapes="(...,n,n)")
+@op(sample=lambda draw: (well_conditioned(draw, "(...,n,n)"),))
 def _cholesky(A: Array) -> Array:
     return backend.cholesky((A + A.mT) / 2)  # so both triangles count, as they do in the rule
 
 
 @_cholesky.derivative("A")
 def cholesky_grad(grad: Array, out: Array) -> Array:
-    inner, inverse = out.mT @ grad, backend.inv(out)
-    symmetric = np.tril(inner) + np.tril(inner, -1).mT
-    return inverse.mT @ symmetric @ inverse / 2
+    inverse = backend.inv(out)
+    return inverse.mT @ mirrored(out.mT @ grad) @ inverse / 2
 
 
 def cholesky(A: Tensor, *, upper: bool = False) -> Tensor:
     """The lower triangular L with L @ L.T = A, for a symmetric positive definite A."""
-    return _cholesky(A).mT if upper else _cholesky(A)
+    return _cholesky(symmetric(A.mT)).mT if upper else _cholesky(symmetric(A))
 
 
 inverse = inv

@@ -16,8 +16,8 @@ from .piecewise import maximum, minimum
 from .reductions import amax, amin
 
 __all__ = [
-    "argmax", "argmin", "argsort", "bincount", "max", "median", "min", "nonzero", "sort", "topk",
-    "unique",
+    "argmax", "argmin", "argsort", "bincount", "histogram", "max", "median", "min", "nonzero",
+    "sort", "topk", "unique",
 ]  # fmt: skip
 
 
@@ -139,16 +139,22 @@ def median(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
 @method
 def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
     """The position of each nonzero element: one row each, or one tensor for each axis."""
-    positions = tensor(np.argwhere(to_host(input)), device=input.device)
+    values = np.atleast_1d(to_host(input)) if as_tuple else to_host(input)
+    positions = tensor(np.argwhere(values), device=input.device)
     return positions.unbind(1) if as_tuple else positions
 
 
 @method
 def unique(
-    input: Tensor, sorted: bool = True, return_inverse: bool = False, return_counts: bool = False
+    input: Tensor,
+    sorted: bool = True,
+    return_inverse: bool = False,
+    return_counts: bool = False,
+    dim: int | None = None,
 ) -> Any:
-    """The distinct elements in order, and if asked, which each input is and how many there are."""
-    found = np.unique(input.numpy(), return_inverse=True, return_counts=True, equal_nan=False)
+    """The distinct elements or slices in order; if asked, which each input is, and their counts."""
+    values, inverse, counts = np.unique(input.numpy(), False, True, True, dim, equal_nan=False)
+    found = values, inverse.reshape(input.shape if dim is None else -1), counts
     wanted = (True, return_inverse, return_counts)
     parts = tuple(tensor(part, device=input.device) for part, yes in zip(found, wanted) if yes)
     return parts if len(parts) > 1 else parts[0]
@@ -158,5 +164,33 @@ def unique(
 def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Tensor:
     """How often each of 0, 1, 2 ... occurs, or the sum of its weights."""
     size = int(input.numpy().max(initial=minlength - 1)) + 1
-    weights = input.new_ones(input.shape, dtype=np.int64) if weights is None else weights
-    return weights.new_zeros(size).index_add(0, input, weights)
+    if weights is None:
+        weights = input.new_ones(input.shape, dtype=np.int64)
+    elif weights.dtype != np.float32:
+        weights = weights.double()
+    positions = input.long() if input.dtype.kind == "u" else input
+    return weights.new_zeros(size).index_add(0, positions, weights)
+
+
+class Histogram(NamedTuple):
+    """How much lies between each two edges."""
+
+    hist: Tensor
+    bin_edges: Tensor
+
+
+@method
+def histogram(
+    input: Tensor,
+    bins: Any = 100,
+    *,
+    range: Any = None,
+    weight: Tensor | None = None,
+    density: bool = False,
+) -> Histogram:
+    """Counts in `bins`, a number of equal ones or their edges. It has no gradient."""
+    if not input.is_floating_point():
+        raise TypeError(f"histogram takes floats, not {input.dtype}: use bincount, or float()")
+    bins, weights = (to_host(x) if isinstance(x, Tensor) else x for x in (bins, weight))
+    found = np.histogram(to_host(input), bins, range, density, weights)  # type: ignore[arg-type]
+    return Histogram(*(input.new_tensor(part) for part in found))

@@ -12,8 +12,8 @@ from .arithmetic import Operand, flat
 from .declare import answers, method, method_as, method_in_place
 
 __all__ = [
-    "abs", "ceil", "clamp", "clip", "floor", "masked_fill", "maximum", "minimum", "relu", "round",
-    "sign", "where",
+    "abs", "absolute", "ceil", "clamp", "clip", "floor", "masked_fill", "maximum", "minimum",
+    "relu", "round", "sign", "trunc", "where",
 ]  # fmt: skip
 
 
@@ -71,9 +71,15 @@ def maximum_grad_other(grad: Array, input: Array, other: Array) -> Array:
     return np.where(input == other, grad / 2, keep(grad, ~(input > other)))
 
 
+def _limits(draw: Any) -> tuple[Any, ...]:
+    """For `check_op`: one limit or both, as tensors or numbers."""
+    x, low, high = draw.operands(3)
+    return x, *draw.pick((low, high), (low, None), (None, high), (-1.0, 1.0))
+
+
 @method_as("clip")
 @method_in_place
-@op(integers=True)
+@op(integers=True, sample=_limits)
 def clamp(input: Array, min: Array = None, max: Array = None) -> Array:
     """`input`, raised to at least `min` and then lowered to at most `max`."""
     if min is None and max is None:
@@ -153,7 +159,7 @@ def _whole(round: Any, input: Array) -> Array:
 @op(integers=True)
 def sign(input: Array) -> Array:
     """-1, 0 or 1."""
-    return np.sign(input)
+    return np.copy(input) if input.dtype.kind == "b" else np.sign(input)
 
 
 @answers(np.floor)
@@ -174,15 +180,24 @@ def ceil(input: Array) -> Array:
 
 @answers(np.rint)
 @method_in_place
-@op(integers=True)
+@op(integers=True, sample=lambda draw: (*draw.operands(1), draw.pick(0, 1, -1)))
 def round(input: Array, decimals: int = 0) -> Array:
     """Rounded to the nearest, and halves to the even neighbour."""
     return np.round(input, decimals) if decimals else _whole(np.rint, input)
 
 
+@answers(np.trunc)
+@method_in_place
+@op(integers=True)
+def trunc(input: Array) -> Array:
+    """Rounded toward zero."""
+    return _whole(np.trunc, input)
+
+
+trunc.derivative("input")(flat)
 sign.derivative("input")(flat)
 floor.derivative("input")(flat)
 ceil.derivative("input")(flat)
 round.derivative("input")(flat)
 
-clip = clamp
+clip, absolute = clamp, abs

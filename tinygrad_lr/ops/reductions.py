@@ -160,11 +160,22 @@ def amin(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
     return apply(_amin, (input, axes_of(dim, input.ndim), keepdim))
 
 
-@op
+def _unit(x: Array, axes: Shape, p: float) -> Array:
+    """What to measure `x` in so that its powers neither overflow nor vanish. It is mostly 1."""
+    if 0 in x.shape:
+        return 1
+    size = reduce(np.abs(x), "max" if p > 0 else "min", axes, True)
+    safe = float(np.finfo(x.dtype).max) ** (0.4 / max(abs(p), 1))
+    extreme = ((size > safe) | (size < 1 / safe)) & (size > 0) & (size < math.inf)
+    return np.where(extreme, size, 1)
+
+
+@op(sample=lambda draw: (*draw.reduction(), draw.pick(2, 1, 3, 1.5)))
 def _norm(input: Array, axes: Shape, keepdim: bool, p: float) -> Array:
-    if p == 2:
-        return np.sqrt(total(input * input, axes, keepdim))
-    return total(np.abs(input) ** p, axes, keepdim) ** (1 / p)
+    unit = _unit(input, axes, p)
+    sizes = input / unit if p == 2 else np.abs(input) / unit
+    out = unit * total(sizes**p, axes, True) ** (1 / p)
+    return out if keepdim else np.squeeze(out, axes)
 
 
 @_norm.derivative("input")
@@ -172,7 +183,7 @@ def norm_grad(grad: Array, input: Array, axes: Shape, p: float, out: Array) -> A
     grad, out = _restored(grad, input.shape, axes), _restored(out, input.shape, axes)
     out = out + (out == 0)  # at zero, the gradient is 0 and not 0 / 0
     if p == 2:
-        return input * (grad / out)
+        return grad * (input / out)
     return grad * np.sign(input) * (np.abs(input) / out + (input == 0)) ** (p - 1)
 
 
@@ -211,13 +222,17 @@ def var_grad(grad: Array, input: Array, axes: Shape, count: float) -> Array:
 
 @op
 def _std(input: Array, axes: Shape, keepdim: bool, count: float) -> Array:
-    return np.sqrt(_var.forward(input, axes, keepdim, count))
+    deviations = _deviations(input, axes)
+    unit = _unit(deviations, axes, 2)
+    out = unit * np.sqrt(total(np.square(deviations / unit), axes, True) / count)
+    return out if keepdim else np.squeeze(out, axes)
 
 
 @_std.derivative("input")
 def std_grad(grad: Array, input: Array, axes: Shape, count: float, out: Array) -> Array:
-    scale = keep(grad, out != 0) / (count * out + (out == 0))  # 0, not 0 / 0, for equal values
-    return _restored(scale, input.shape, axes) * _deviations(input, axes)
+    grad, out = _restored(grad, input.shape, axes), _restored(out, input.shape, axes)
+    scores = _deviations(input, axes) / (out + (out == 0))  # 0, not 0 / 0, for equal values
+    return keep(grad, out != 0) / count * scores
 
 
 def _spread(
@@ -278,7 +293,7 @@ def softmax_grad(grad: Array, axes: Shape, out: Array) -> Array:
 @numpy_names
 def softmax(input: Tensor, dim: int, dtype: Any = None) -> Tensor:
     """exp(input) / sum(exp(input)) along `dim`: scores as probabilities."""
-    return apply(_softmax, (_widened(input, dtype), axes_of([dim], input.ndim)))
+    return _safely(_softmax, _widened(input, dtype), axes_of([dim], input.ndim))
 
 
 @op(advice=MASKED_ROW)
@@ -296,7 +311,7 @@ def log_softmax_grad(grad: Array, axes: Shape, out: Array) -> Array:
 @numpy_names
 def log_softmax(input: Tensor, dim: int, dtype: Any = None) -> Tensor:
     """log(softmax(input)), without underflow."""
-    return apply(_log_softmax, (_widened(input, dtype), axes_of([dim], input.ndim)))
+    return _safely(_log_softmax, _widened(input, dtype), axes_of([dim], input.ndim))
 
 
 @op(advice=MASKED_ROW)
@@ -309,14 +324,17 @@ def _logsumexp(input: Array, axes: Shape, keepdim: bool) -> Array:
 
 @_logsumexp.derivative("input")
 def logsumexp_grad(grad: Array, input: Array, axes: Shape) -> Array:
-    return _restored(grad, input.shape, axes) * _softmax.forward(input, axes)
+    """grad * softmax(input)"""
+    top = _top(input, axes)
+    powers = np.exp(keep(input - top, (input != top) | np.isfinite(top)))  # infinities can tie
+    return _restored(grad, input.shape, axes) * (powers / total(powers, axes, True))
 
 
 @method
 @numpy_names
 def logsumexp(input: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
     """log(sum(exp(input))), without overflow."""
-    return apply(_logsumexp, (input, axes_of(dim, input.ndim), keepdim))
+    return _safely(_logsumexp, input, axes_of(dim, input.ndim), keepdim)
 
 
 @op(integers=True)
@@ -333,23 +351,29 @@ def cumsum_grad(grad: Array, axis: int) -> Array:
 @numpy_names
 def cumsum(input: Tensor, dim: int, *, dtype: Any = None) -> Tensor:
     """The running sum along `dim`."""
-    input = _widened(input, dtype)
-    out = apply(_cumsum, (input, one_axis(dim, input.ndim))) if input.ndim else input.clone()
+    input, axis = _widened(input, dtype), one_axis(dim, input.ndim)
+    out = apply(_cumsum, (input, axis)) if input.ndim else apply(_sum, (input, None, False))
     return out.to(dtype=dtype)
+
+
+def _truth(name: str, input: Tensor, dim: Dims, keepdim: bool) -> Tensor:
+    axes = () if dim in ((), []) else axes_of(dim, input.ndim)
+    out = wrap(reduce(input._array, name, axes, keepdim))
+    return out.byte() if input.dtype == np.uint8 else out  # bytes are PyTorch's older booleans
 
 
 @method
 @numpy_names
 def any(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
     """Whether any element over `dim` is nonzero."""
-    return wrap(reduce(input._array, "any", axes_of(dim, input.ndim), keepdim))
+    return _truth("any", input, dim, keepdim)
 
 
 @method
 @numpy_names
 def all(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
     """Whether every element over `dim` is nonzero."""
-    return wrap(reduce(input._array, "all", axes_of(dim, input.ndim), keepdim))
+    return _truth("all", input, dim, keepdim)
 
 
 @answers(reduce)

@@ -11,11 +11,9 @@ import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-import numpy as np
-
-from ..backend import Array, trees
+from ..backend import Array, full, trees
 from ..core import errors, rules
-from ..core.graph import Edge, Node
+from ..core.graph import UNUSED, Edge, Node
 from ..core.mode import mode, quiet
 from ..core.op import Args, Body, Op, prepare, record
 from ..core.rules import Rule
@@ -165,7 +163,7 @@ def _filled(layouts: list[Any], grads: Bundle) -> tuple[Array, ...]:
     """A gradient for every output: zeros for those that nothing used."""
     like = next(iter(grads.values()))
     return tuple(
-        grads[i] if i in grads else np.zeros_like(like, dtype, shape=shape)
+        grads[i] if i in grads else full(like, shape, 0, dtype)
         for i, (dtype, shape) in enumerate(layouts)
     )
 
@@ -187,8 +185,8 @@ class SharedWork(list[Edge]):
                 results[rule.run] = rule.run(grad, *saved)
             found = results[rule.run][rule.index]
             if found is None and self.fills_in_zeros:
-                return np.zeros_like(trees.leaves(grad)[0], parent.dtype, shape=parent.shape)
-            return found
+                return full(trees.leaves(grad)[0], parent.shape, 0, parent.dtype)
+            return UNUSED if found is None else found
 
         for parent, rule, saved in super().__iter__():
             if isinstance(rule, JointRule):

@@ -17,9 +17,9 @@ from .declare import answers, attribute, method, method_as, method_reshaping
 from .dims import Dims, axes_of, numpy_names, one_axis
 
 __all__ = [
-    "broadcast_to", "expand", "flatten", "flip", "movedim", "permute", "ravel", "repeat",
-    "repeat_interleave", "reshape", "roll", "squeeze", "swapaxes", "t", "transpose", "unsqueeze",
-    "view",
+    "broadcast_to", "expand", "flatten", "flip", "moveaxis", "movedim", "permute", "ravel",
+    "repeat", "repeat_interleave", "reshape", "roll", "squeeze", "swapaxes", "t", "tile",
+    "transpose", "unsqueeze", "view",
 ]  # fmt: skip
 
 
@@ -141,13 +141,13 @@ def mT(self: Tensor) -> Tensor:
     return transpose(self, -2, -1)
 
 
-@method
+@method_as("movedim", "moveaxis")
 def movedim(input: Tensor, source: Dims, destination: Dims) -> Tensor:
     """A view with the axes `source` moved to `destination`."""
     return subset.moveaxis(input, source, destination)
 
 
-@op(integers=True, expects="only an axis of size 1 can be expanded")
+@op(integers=True, view=True, expects="only an axis of size 1 can be expanded")
 def _expand(input: Array, shape: Shape) -> Array:
     return np.broadcast_to(input, shape)
 
@@ -185,6 +185,13 @@ def repeat(input: Tensor, *repeats: Any) -> Tensor:
     if len(counts) < input.ndim or min(counts, default=0) < 0:
         raise ValueError(f"repeat needs a count for each of the {input.ndim} axes, got {counts}")
     return subset.tile(input, counts)
+
+
+@method
+def tile(input: Tensor, *counts: Any, dims: Any = None) -> Tensor:
+    """`repeat`, where the first axes need no count."""
+    given = shape_of(counts, dims)
+    return repeat(input, (1,) * (input.ndim - len(given)) + given)
 
 
 @method
@@ -236,4 +243,4 @@ def is_contiguous(input: Tensor) -> bool:
     return bool(array.flags.c_contiguous)
 
 
-swapaxes, broadcast_to, ravel = transpose, expand, flatten
+swapaxes, moveaxis, broadcast_to, ravel = transpose, movedim, expand, flatten

@@ -11,9 +11,9 @@ from .arithmetic import DIVISOR, POSITIVE
 from .declare import answers, method, method_in_place
 
 __all__ = [
-    "acos", "asin", "atan", "atan2", "cos", "cosh", "erf", "exp", "expm1", "log", "log10", "log1p",
-    "log2", "logaddexp", "reciprocal", "rsqrt", "sigmoid", "sin", "sinh", "sqrt", "square", "tan",
-    "tanh",
+    "acos", "acosh", "arccos", "arcsin", "arctan", "arctan2", "asin", "asinh", "atan", "atan2",
+    "atanh", "cos", "cosh", "erf", "exp", "expm1", "hypot", "log", "log10", "log1p", "log2",
+    "logaddexp", "reciprocal", "rsqrt", "sigmoid", "sin", "sinh", "sqrt", "square", "tan", "tanh",
 ]  # fmt: skip
 
 # What to do when an op makes NaN or infinity.
@@ -34,7 +34,7 @@ ARC = "Keep its input strictly between -1 and 1, as in x.clamp(-1 + 1e-6, 1 - 1e
 @op(integers=True)
 def square(input: Array) -> Array:
     """input * input"""
-    return input * input
+    return input * (input * 1 if input.dtype.kind == "b" else input)
 
 
 @square.derivative("input")
@@ -262,6 +262,45 @@ def cosh_grad(grad: Array, input: Array) -> Array:
     return grad * np.sinh(input)
 
 
+@answers(np.arcsinh)
+@method
+@op
+def asinh(input: Array) -> Array:
+    """The inverse of sinh."""
+    return np.arcsinh(input)
+
+
+@asinh.derivative("input")
+def asinh_grad(grad: Array, out: Array) -> Array:
+    return grad / np.cosh(out)
+
+
+@answers(np.arccosh)
+@method
+@op(domain=(1.2, 4.0))
+def acosh(input: Array) -> Array:
+    """The inverse of cosh."""
+    return np.arccosh(input)
+
+
+@acosh.derivative("input")
+def acosh_grad(grad: Array, out: Array) -> Array:
+    return grad / np.sinh(out)
+
+
+@answers(np.arctanh)
+@method
+@op(domain=(-0.9, 0.9), advice=ARC)
+def atanh(input: Array) -> Array:
+    """The inverse of tanh."""
+    return np.arctanh(input)
+
+
+@atanh.derivative("input")
+def atanh_grad(grad: Array, input: Array) -> Array:
+    return grad / ((1 - input) * (1 + input))
+
+
 @answers(np.tanh)
 @method_in_place
 @op
@@ -310,17 +349,37 @@ def atan2(input: Array, other: Array) -> Array:
 
 @atan2.derivative("input")
 def atan2_grad_input(grad: Array, input: Array, other: Array) -> Array:
-    return grad * other / _squared_radius(input, other)
+    return grad * _over_squared_radius(other, input)
 
 
 @atan2.derivative("other")
 def atan2_grad_other(grad: Array, input: Array, other: Array) -> Array:
-    return -grad * input / _squared_radius(input, other)
+    return -grad * _over_squared_radius(input, other)
 
 
-def _squared_radius(y: Array, x: Array) -> Array:
-    squared = x * x + y * y
-    return squared + (squared == 0)  # the origin gets a gradient of 0, not NaN
+def _over_squared_radius(x: Array, y: Array) -> Array:
+    """x / (x ** 2 + y ** 2), without overflow, and 0 at the origin."""
+    radius = np.hypot(x, y)
+    radius = radius + (radius == 0)
+    return x / radius / radius
+
+
+@answers(np.hypot)
+@method
+@op(domain={"other": POSITIVE})
+def hypot(input: Array, other: Array) -> Array:
+    """sqrt(input ** 2 + other ** 2), without overflow."""
+    return np.hypot(input, other)
+
+
+@hypot.derivative("input")
+def hypot_grad_input(grad: Array, input: Array, out: Array) -> Array:
+    return grad * (input / (out + (out == 0)))  # the origin gets a gradient of 0, not NaN
+
+
+@hypot.derivative("other")
+def hypot_grad_other(grad: Array, other: Array, out: Array) -> Array:
+    return grad * (other / (out + (out == 0)))
 
 
 @answers(np.logaddexp)
@@ -334,16 +393,20 @@ def logaddexp(input: Array, other: Array) -> Array:
 
 @logaddexp.derivative("input")
 def logaddexp_grad_input(grad: Array, input: Array, other: Array) -> Array:
-    return grad * _share(input - other)
+    return grad * _share(input, other)
 
 
 @logaddexp.derivative("other")
 def logaddexp_grad_other(grad: Array, input: Array, other: Array) -> Array:
-    return grad * _share(other - input)
+    return grad * _share(other, input)
 
 
-def _share(lead: Array) -> Array:
-    """sigmoid(lead), in a form whose derivatives of every order stay finite."""
+def _share(x: Array, y: Array) -> Array:
+    """sigmoid(x - y), in a form whose derivatives of every order stay finite."""
+    lead = backend.keep(x - y, (x != y) | np.isfinite(x))  # equal infinities are a tie, not NaN
     ahead = lead > 0
     own, other = np.exp(backend.keep(lead, ~ahead)), np.exp(-backend.keep(lead, ahead))
     return own / (own + other)
+
+
+arcsin, arccos, arctan, arctan2 = asin, acos, atan, atan2

@@ -15,6 +15,8 @@ from .declare import answers
 
 __all__ = ["pad"]
 
+MODES: dict[str, Any] = {"reflect": "reflect", "replicate": "edge", "circular": "wrap"}
+
 
 def pad(input: Tensor, pad: Sequence[int], mode: str = "constant", value: Any = None) -> Tensor:
     """With (before, after) more elements on the last axis, then on the one before, and so on.
@@ -30,18 +32,19 @@ def pad(input: Tensor, pad: Sequence[int], mode: str = "constant", value: Any = 
         most = {"reflect": max(n - 1, 0), "circular": n}.get(mode, math.inf)
         if max(a, b) > most or n + min(a, 0) + min(b, 0) < 0:
             raise ValueError(f"cannot pad an axis of size {n} by {(a, b)} in mode {mode!r}")
-    if min(pad, default=0) < 0:
-        input = input[tuple(slice(max(-a, 0), b if b < 0 else None) for a, b in pairs)]
-        pairs = [(max(a, 0), max(b, 0)) for a, b in pairs]
+    if mode != "constant" and (mode not in MODES or value):
+        raise ValueError(f"pad takes mode 'constant' with a value, or one of {list(MODES)}")
+    added = [(max(a, 0), max(b, 0)) for a, b in pairs]
+    kept = tuple(slice(max(-a, 0), b if b < 0 else None) for a, b in pairs)
     if mode == "constant":
-        return subset.pad(input, pairs, constant_values=value or 0)
-    modes: dict[str, Any] = {"reflect": "reflect", "replicate": "edge", "circular": "wrap"}
-    if mode not in modes or value:
-        raise ValueError(f"pad takes mode 'constant' with a value, or one of {list(modes)}")
-    for axis, pair in enumerate(pairs):
+        inside = input[kept] if min(pad, default=0) < 0 else input
+        return subset.pad(inside, added, constant_values=value or 0)
+    for axis, (pair, more, cut) in enumerate(zip(pairs, added, kept)):
         if any(pair):
-            sources = np.pad(np.arange(input.shape[axis]), pair, modes[mode])
-            input = input[on_axis(axis, sources)]
+            places = np.arange(input.shape[axis])
+            if mode == "circular":  # only what is left wraps round, but a mirror shows what is cut
+                places, cut = places[cut], slice(None)
+            input = input[on_axis(axis, np.pad(places, more, MODES[mode])[cut])]
     return input if any(pad) else clone(input)
 
 

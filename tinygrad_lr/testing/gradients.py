@@ -1,17 +1,18 @@
 """`gradcheck`: test the gradient of any function, and find the op to blame if it is wrong."""
 
+import contextlib
 from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 
 from ..autograd.watchers import Watcher
-from ..backend import Array, default_generator
+from ..backend import Array, default_generator, stretched_axes
 from ..backend.trees import leaves
 from ..core.graph import Edge, Node, call_site
 from ..core.op import Op
 from ..core.rules import Rule
-from ..core.sites import describe_site
+from ..core.sites import describe_site, is_ours
 from ..core.tensor import Tensor, wrap
 from ..ops.several import node_of_op
 from .diagnosis import describe_rule, diagnose
@@ -30,6 +31,7 @@ def gradcheck(
     atol: float = 1e-5,
     rtol: float = 1e-3,
     raise_exception: bool = True,
+    strict: bool = False,
 ) -> bool:
     """Compare the gradient of `func(*inputs)` with central differences, in float64.
 
@@ -37,7 +39,8 @@ def gradcheck(
     reach them through a closure, as a model does its parameters. They end up as they were.
 
     Returns True if |backward - differences| <= atol + rtol * |differences| everywhere. Otherwise
-    it raises with a diagnosis, or returns False if `raise_exception` is off.
+    it raises with a diagnosis, or returns False if `raise_exception` is off. With `strict`, a rule
+    or a `Function.backward` of yours also fails if it leaves a broadcast sum to the engine.
     """
     args = (inputs,) if isinstance(inputs, Tensor) else tuple(inputs)
     tensors = [x for x in leaves(args) if isinstance(x, Tensor)]
@@ -50,8 +53,12 @@ def gradcheck(
         if not any(x.requires_grad for x in floats):
             for x in floats:
                 x.requires_grad_()
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), OwnSums() if strict else contextlib.nullcontext():
             return _check(Trial(func, args, Tolerance(eps, atol, rtol)), raise_exception)
+    except MissingSum:
+        if raise_exception:
+            raise
+        return False
     finally:
         default_generator.set_state(draws)
         for x, state in before.items():
@@ -74,6 +81,36 @@ def _check(trial: Trial, raise_exception: bool) -> bool:
                 f"the gradient of input {position} disagrees with central differences\n{cause}"
             )
     return True
+
+
+class MissingSum(GradcheckError):
+    """A rule whose result is only right once the engine has summed it."""
+
+
+class OwnSums(Watcher):
+    """Raises if a rule of the user's, or of the one `op`, returns another shape than its input."""
+
+    def __init__(self, op: Op | None = None) -> None:
+        self.op = op
+
+    def backward(self, node: Node, edge: Edge, grad: Array, raw: Array, share: Array) -> None:
+        op, (parent, rule, _) = node.op, edge
+        if op is None or raw.shape == parent.shape:
+            return
+        if function := op.hints.get("written_as"):
+            cause = f"gradient {rule.index} that {function.__name__}.backward returns"
+        elif op is self.op or not is_ours(rule.function.__code__):
+            cause = describe_rule(op, rule)
+        else:
+            return
+        axes = stretched_axes(parent.shape, raw.shape) or ()
+        axis = axes[0] if len(axes) == 1 else axes
+        keep = ", keepdims=True" if len(raw.shape) == len(parent.shape) else ""
+        raise MissingSum(
+            f"a sum is missing in {cause}\nIt has shape {raw.shape}, but that input has shape "
+            f"{parent.shape}. Broadcasting used each of its elements several times, so add up "
+            f"the gradients of those uses: sum with axis={axis}{keep}."
+        )
 
 
 class Witness(Watcher):

@@ -18,8 +18,8 @@ from ..ops.grad_modes import enable_grad
 from ..ops.several import node_of_op
 from .diagnosis import describe_rule, diagnose
 from .differences import Tolerance, Trial, is_float, signed
-from .gradients import GradcheckError
-from .samplers import VIEWS
+from .gradients import GradcheckError, OwnSums
+from .ranges import surely_wrong
 from .sampling import has_rule, parameter_at
 
 Change = Callable[[Array], Array]
@@ -120,7 +120,7 @@ class Case:
         out = self.op(*args)
         if _overlap(out, self.out):
             raise GradcheckError("two calls returned the same memory: return a new array each time")
-        is_view = self.op.built_in and self.op.name in VIEWS
+        is_view = "put_back" in self.op.hints or self.op.hints.get("view")
         if not is_view and any(_overlap(out, x) for x in args if isinstance(x, Tensor)):
             raise GradcheckError("the output shares memory with an input")
         for name, body, before in self.bodies(self.changed(), self.grad):
@@ -138,6 +138,26 @@ class Case:
             gradients = self.differentiate(self.op, self.changed(), causes).gradients.values()
             self.steepest = max(np.max(abs(gradient), initial=0) for gradient in gradients)
         return bool(causes)
+
+    def surely_wrong(self, width: float) -> GradcheckError | None:
+        """`first_order` for inputs in a range of this width, where differences can mislead."""
+        args = self.changed()
+        variables = {i: args[i].requires_grad_() for i in self.variables}
+        trial = Trial(self.op, args, self.tolerance)
+        for i, x in variables.items():
+            if (
+                trial.suspect(x)
+                and (found := trial.compare(x)).wrong.any()
+                and surely_wrong(trial, x, found, width)
+            ):
+                cause = describe_rule(self.op, self.rule(i))
+                return GradcheckError(f"cause: {cause}\n{diagnose(trial, x, found)}")
+        return None
+
+    def own_sums(self) -> None:
+        """Each rule returns its input's shape, with no help from the engine."""
+        with OwnSums(self.op):
+            self.results(self.grad, *self.changed())
 
     def subset(self) -> bool:
         """Every body stays inside the NumPy subset."""

@@ -63,6 +63,19 @@ class Draw:
         """An int64 tensor, from `low` up to but not including `end`."""
         return tensor(self.rng.integers(low, end, shape), dtype=np.int64)
 
+    def operands(self, count: int, signature: str | None = None) -> tuple[Tensor, ...]:
+        """Tensors that broadcast, or that fit a signature of `shapes`."""
+        return tuple(map(self.floats, self.shapes(signature, count)))
+
+    def axes(self, ndim: int) -> Shape:
+        """Some of so many axes: at least one, if there is one."""
+        return tuple(axis for axis in range(ndim) if self.pick(True, False)) or tuple(range(ndim))
+
+    def reduction(self, low: float = DOMAIN[0], high: float = DOMAIN[1]) -> tuple[Any, ...]:
+        """A tensor, some of its axes, and whether to keep them."""
+        x = self.floats(self.shape(), low, high)
+        return x, self.axes(x.ndim), self.pick(False, True)
+
     def shapes(self, signature: str | None, count: int) -> list[Shape]:
         """Shapes that fit a signature such as "(...,n,k),(k,3)", or else that just broadcast."""
         groups = re.findall(r"\((.*?)\)", signature.partition("->")[0]) if signature else []
@@ -92,13 +105,12 @@ def arguments(op: Op, /, **hints: Any) -> Any:
       sizes, and `...` is axes that broadcast. The default is `(...)` for each.
     - the name of a parameter: its value, or a strategy of values.
     - `args`: a strategy of whole tuples, for arguments that depend on each other.
+    - `sample`, on the op only: the same without Hypothesis, as a function of a `Draw`.
     """
-    from .samplers import SAMPLERS
-
     if not isinstance(op, Op):
         raise TypeError(f"expected an op made with @tl.op, not {op!r}: try gradcheck for that")
     st = strategies()
-    sampler = SAMPLERS.get(op.name) if op.built_in and not hints else None
+    sampler = sampler_of(op, hints)
     domain = hints.get("domain", op.hints.get("domain"))
     named = {*hints, *domain} if isinstance(domain, dict) else {*hints}
     if unknown := named - {*op.parameters, "domain", "shapes", "args"}:
@@ -108,6 +120,17 @@ def arguments(op: Op, /, **hints: Any) -> Any:
         return hints["args"]
     sample = sampler or (lambda draw: from_hints(draw, op, hints))
     return st.composite(lambda draw: sample(Draw(draw)))()
+
+
+def sampler_of(op: Op, hints: dict[str, Any]) -> Any:
+    """The op's own function from a `Draw` to arguments, unless the caller describes them."""
+    return None if hints else op.hints.get("sample")
+
+
+def domains_of(op: Op, hints: dict[str, Any]) -> dict[str, Any]:
+    """The `domain` hint, by the name of each input that it restricts."""
+    domain = hints.get("domain", {})
+    return domain if isinstance(domain, dict) else dict.fromkeys(op.parameters, domain)
 
 
 def has_rule(op: Op, position: int) -> bool:
@@ -125,8 +148,7 @@ def from_hints(draw: Draw, op: Op, hints: dict[str, Any]) -> tuple[Any, ...]:
     names, defaults = list(op.parameters), dict(zip(op.parameters, op.defaults))
     if op.variadic is not None:
         names += names[-1:] * draw.integer(0, 2)
-    domain = hints.get("domain", {})
-    domains = domain if isinstance(domain, dict) else dict.fromkeys(names, domain)
+    domains = domains_of(op, hints)
     required = {name for name in names if defaults[name] is inspect.Parameter.empty}
     inputs = [i for i, name in enumerate(names) if name in required or has_rule(op, i)]
     inputs = [i for i in inputs if names[i] not in hints]

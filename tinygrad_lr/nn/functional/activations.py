@@ -93,7 +93,7 @@ def logsigmoid(input: Array) -> Array:
 
 
 @logsigmoid.derivative("input")
-def _(grad: Array, out: Array) -> Array:
+def logsigmoid_grad(grad: Array, out: Array) -> Array:
     return -np.expm1(out) * grad  # 1 - sigmoid(input)
 
 

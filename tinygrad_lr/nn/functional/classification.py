@@ -30,12 +30,12 @@ def _binary_cross_entropy(input: Array, target: Array) -> Array:
 
 
 @_binary_cross_entropy.derivative("input")
-def _(grad: Array, input: Array, target: Array) -> Array:
+def binary_cross_entropy_grad_input(grad: Array, input: Array, target: Array) -> Array:
     return grad * (input - target) / np.maximum(input * (1 - input), 1e-12)
 
 
 @_binary_cross_entropy.derivative("target")
-def _(grad: Array, input: Array) -> Array:
+def binary_cross_entropy_grad_target(grad: Array, input: Array) -> Array:
     yes, no = _logs(input)
     return grad * (no - yes)
 
@@ -105,7 +105,7 @@ def _nll_loss(input: Array, chosen: Array, count: Array, axes: Shape) -> Array:
 
 
 @_nll_loss.derivative("input")
-def _(grad: Array, chosen: Array, count: Array, axes: Shape) -> Array:
+def nll_loss_grad(grad: Array, chosen: Array, count: Array, axes: Shape) -> Array:
     share = -grad / count
     return keep(share if len(axes) == chosen.ndim else share[..., None], chosen)
 

@@ -53,12 +53,12 @@ def _mse_loss(input: Array, target: Array) -> Array:
 
 
 @_mse_loss.derivative("input")
-def _(grad: Array, input: Array, target: Array) -> Array:
+def mse_loss_grad_input(grad: Array, input: Array, target: Array) -> Array:
     return (input - target) * (grad * 2 / math.prod(input.shape))
 
 
 @_mse_loss.derivative("target")
-def _(grad: Array, input: Array, target: Array) -> Array:
+def mse_loss_grad_target(grad: Array, input: Array, target: Array) -> Array:
     return (target - input) * (grad * 2 / math.prod(input.shape))
 
 

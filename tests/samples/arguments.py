@@ -1,4 +1,4 @@
-"""Arguments for the built-in ops whose options depend on their inputs, by the op's name."""
+"""Arguments for the private ops, whose options are what a public function has worked out."""
 
 import itertools
 from collections.abc import Callable
@@ -6,27 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from ..backend import CPU, CUDA, Shape, cuda_is_available, select, windows
-from ..backend.sliding import sliding_sum
-from ..core.tensor import Tensor
-from ..ops.creation import eye
-from .sampling import Draw
+from tinygrad_lr.backend import CPU, CUDA, Shape, cuda_is_available, select, windows
+from tinygrad_lr.backend.sliding import sliding_sum
+from tinygrad_lr.core.tensor import Tensor
+from tinygrad_lr.testing.sampling import Draw
 
 Args = tuple[Any, ...]
-VIEWS = {"slice", "reshape", "permute", "expand", "split"}  # they may share their input's memory
-
-
-def _axes(d: Draw, ndim: int) -> Shape:
-    return tuple(axis for axis in range(ndim) if d.pick(True, False)) or tuple(range(ndim))
 
 
 def _over_axes(d: Draw, low: float = -3, high: float = 3) -> Args:
     x = d.floats(d.shape(), low, high)
-    return x, _axes(d, x.ndim)
-
-
-def _reduction(d: Draw, low: float = -3, high: float = 3) -> Args:
-    return *_over_axes(d, low, high), d.pick(False, True)
+    return x, d.axes(x.ndim)
 
 
 def _along(d: Draw) -> tuple[Tensor, int]:
@@ -40,28 +30,8 @@ def _position(d: Draw) -> Args:
     return x, name, axis, name != "argsort" and d.pick(False, True)
 
 
-def _operands(d: Draw, count: int) -> list[Tensor]:
-    return [d.floats(shape) for shape in d.shapes(None, count)]
-
-
-def _bits(d: Draw, count: int) -> Args:
-    boolean = d.pick(True, False)
-    return tuple(x > 0 if boolean else (x * 40).long() for x in _operands(d, count))
-
-
-def _pow(d: Draw) -> Args:
-    base, exponent = _operands(d, 2)
-    positive = base.abs() + 0.2
-    return d.pick((positive, exponent), (base, d.integer(0, 4)), (positive, -0.5), (2.0, exponent))
-
-
-def _clamp(d: Draw) -> Args:
-    x, low, high = _operands(d, 3)
-    return x, *d.pick((low, high), (low, None), (None, high), (-1.0, 1.0))
-
-
 def _where(d: Draw) -> Args:
-    condition, x, y = _operands(d, 3)
+    condition, x, y = d.operands(3)
     return condition > 0, *d.pick((x, y), (x, 0.0), (1.0, y))
 
 
@@ -78,7 +48,7 @@ def _assign(d: Draw) -> Args:
 
 def _index(d: Draw) -> Args:
     x, shape = d.floats(d.shape(1)), d.shape(0, 2)
-    axes = _axes(d, x.ndim)
+    axes = d.axes(x.ndim)
     return x, axes, *(d.integers(d.broadcasting_to(shape), -x.shape[i], x.shape[i]) for i in axes)
 
 
@@ -146,21 +116,6 @@ def _windows(d: Draw) -> Args:
 def _overlap(d: Draw) -> Args:
     x, axis, size, *steps = _windows(d)
     return d.floats(windows(x, axis, size, *steps).shape), axis, x.shape[axis:][: len(size)], *steps
-
-
-def _matmul(d: Draw) -> Args:
-    signature = d.pick("(...,n,k),(...,k,m)", "(...,n,k),(k,m)", "(...,k),(k)", "(k),(...,k,m)")
-    return tuple(map(d.floats, d.shapes(signature, 2)))
-
-
-def _invertible(d: Draw, signature: str = "(...,n,n)") -> Args:
-    """A heavy diagonal keeps a matrix far from singular, and positive definite if it is > 0."""
-    A, *others = map(d.floats, d.shapes(signature, signature.count("(")))
-    return A / (3 * A.shape[-1]) + 1.5 * eye(A.shape[-1], dtype=A.dtype), *others
-
-
-def _either_sign(d: Draw) -> Args:
-    return (_invertible(d)[0] * d.pick(1, -1),)
 
 
 def _same_shape(d: Draw, low: float = -3, high: float = 3) -> Args:
@@ -248,50 +203,40 @@ def _transfer(d: Draw) -> Args:
 
 
 SAMPLERS: dict[str, Callable[[Draw], Args]] = {
-    **dict.fromkeys(["sum", "mean", "amax", "amin", "logsumexp"], _reduction),
+    **dict.fromkeys(["sum", "mean", "amax", "amin", "logsumexp"], Draw.reduction),
     **dict.fromkeys(["softmax", "log_softmax", "centre", "mean_square"], _over_axes),
-    **dict.fromkeys(["bitwise_and", "bitwise_or", "bitwise_xor"], lambda d: _bits(d, 2)),
-    **dict.fromkeys(["inv", "det", "cofactor", "logabsdet"], _either_sign),
     **dict.fromkeys(["max_pool", "sum_pool"], _pool),
-    **dict.fromkeys(["var", "std"], lambda d: (*_reduction(d), d.pick(1, 2.5))),
+    **dict.fromkeys(["var", "std"], lambda d: (*d.reduction(), d.pick(1, 2.5))),
     "add_at": _add_at,
     "affine": _affine,
     "assign": _assign,
     "binary_cross_entropy": lambda d: _same_shape(d, 0.1, 0.9),
     "binary_cross_entropy_with_logits": _same_shape,
-    "bitwise_not": lambda d: _bits(d, 1),
     "cast": lambda d: (d.floats(d.shape()), np.dtype(d.pick("float64", "float32", "int64"))),
     "cat": _cat,
-    "cholesky": _invertible,
-    "clamp": _clamp,
     "convolution": _convolution,
     "cross_entropy": _cross_entropy,
     "cumsum": _along,
     "dropout": _dropout,
     "elements": _elements,
     "expand": _expand,
-    "flip": lambda d: (x := d.floats(d.shape(1)), _axes(d, x.ndim)),
+    "flip": lambda d: (x := d.floats(d.shape(1)), d.axes(x.ndim)),
     "gelu": lambda d: (d.floats(d.shape()), d.pick(False, True)),
     "gru": _gru,
     "gru_cell": _gru_cell,
     "index": _index,
     "lstm": _lstm,
     "lstm_cell": _lstm_cell,
-    "matmul": _matmul,
     "mse_loss": _same_shape,
     "nll_loss": _nll_loss,
-    "norm": lambda d: (*_reduction(d), d.pick(2, 1, 3, 1.5)),
     "overlap": _overlap,
     "permute": _permute,
     "position": _position,
-    "pow": _pow,
-    "prod": lambda d: _reduction(d, -2, 2),
+    "prod": lambda d: d.reduction(-2, 2),
     "replace": _replace,
     "reshape": _reshape,
     "rnn": lambda d: (*_recurrent(d, 1), d.pick(False, True), d.pick(False, True)),
-    "round": lambda d: (d.floats(d.shape()), d.pick(0, 1, -1)),
     "slice": _slice,
-    "solve": lambda d: _invertible(d, "(...,n,n),(...,n,m)"),
     "split": _split,
     "stack": _stack,
     "transfer": _transfer,

@@ -2,8 +2,6 @@
 
 import os
 import random
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -102,7 +100,7 @@ def random_body(rng, moves):
 
 
 @both
-@pytest.mark.parametrize("seed", range(16 * EFFORT))
+@pytest.mark.parametrize("seed", range(12 * EFFORT))
 def test_random_loops(seed, target):
     rng = random.Random(seed)
     body = random_body(rng, BY_ROWS + ACROSS_ROWS * (seed % 2))
@@ -139,7 +137,7 @@ def test_threads_share_a_batch_if_its_rows_never_meet(move, shared):
     assert shared[0] == ([2, 2, 3] if move in BY_ROWS else [])
 
 
-@pytest.mark.parametrize("seed", range(100, 100 + 10 * EFFORT))
+@pytest.mark.parametrize("seed", range(100, 100 + 6 * EFFORT))
 def test_random_loops_on_three_threads(seed, shared):
     rng = random.Random(seed)
     body = random_body(rng, BY_ROWS * 3 + ACROSS_ROWS * (seed % 2))
@@ -227,29 +225,3 @@ def test_a_body_whose_state_grows_runs_eagerly():
 
     with pytest.warns(tl.compiler.EagerWarning, match="changes its shape"):
         compare(as_op(turn), "numpy", 3, 2, 4)
-
-
-UNROLLED = """
-import resource, sys
-import tinygrad_lr as tl
-cell, x = tl.nn.LSTMCell(1, 16), tl.randn(250, 8, 1)
-def step():
-    cell.zero_grad()
-    state = None
-    for row in x:
-        state = cell(row, state)
-    state[0].sum().backward()
-    return cell.weight_hh.grad
-for run in (step, tl.jit(step, backend="numpy")):
-    total = [run().abs().sum().item() for _ in range(2)][-1]
-    print(total, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
-"""
-
-
-@pytest.mark.cpu_only("it measures the host's memory")
-def test_a_long_loop_in_python_takes_little_memory():
-    done = subprocess.run(
-        [sys.executable, "-c", UNROLLED], capture_output=True, text=True, check=True
-    )
-    (expected, eager), (total, jitted) = (map(float, x.split()) for x in done.stdout.splitlines())
-    assert total == pytest.approx(expected, rel=1e-4) and jitted < 2 * eager

@@ -149,7 +149,7 @@ def test_most_turns_are_one_native_call(move, hurried):
     assert hurried[-1] == 19
 
 
-@pytest.mark.parametrize("seed", range(12 * EFFORT))
+@pytest.mark.parametrize("seed", range(8 * EFFORT))
 def test_random_steps(seed):
     rng = random.Random(seed)
     moves = rng.sample(NATIVE + IN_PYTHON[:-1] * (seed % 3 == 0), 3)

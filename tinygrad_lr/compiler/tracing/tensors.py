@@ -6,6 +6,7 @@ hold batched arrays inside `vmap`. No other tensor is touched, and `release` put
 
 import functools
 import weakref
+from collections import Counter
 from dataclasses import dataclass
 from types import CodeType, FrameType
 from typing import Any
@@ -59,6 +60,7 @@ class Tensors:
     def __init__(self, trace: Trace) -> None:
         self.trace = trace
         self.outside: dict[int, Outside] = {}
+        self.ways: Counter[int] = Counter()  # by which each of those was reached
         self.made: weakref.WeakValueDictionary[int, Tensor] = weakref.WeakValueDictionary()
         self.held: dict[int, Array] = {}  # by tensor: what it held when it was released
         self.graph: dict[Node, list[Edge]] = {}  # and what the nodes that were left had saved
@@ -72,6 +74,7 @@ class Tensors:
         waiting = [tensor]
         while waiting:
             x = waiting.pop()
+            self.ways[id(x)] += 1
             if id(x) in self.outside or id(x) in self.made:
                 continue
             if isinstance(array := real(x._array), Wrapper):
@@ -129,7 +132,14 @@ class Tensors:
             elif x := self.outside.get(id(frame.f_locals.get(variable))):
                 if x.grad_set_at is None and sets:
                     x.grad_set_at = len(self.trace.program.steps)
+                    self._let_go_of_grad(x)
                 x.grad_read |= x.grad_set_at is None
+
+    def _let_go_of_grad(self, x: Outside) -> None:
+        """An old gradient that the step has no other way to is freed as early as it is eagerly."""
+        if x.grad is not None and not x.grad_read and self.ways[id(x.grad)] == 1:
+            del self.ways[id(x.grad)]
+            x.grad._array, x.grad = self.outside.pop(id(x.grad)).array, None
 
     def read_all_grads(self) -> None:
         for x in self.outside.values():

@@ -111,12 +111,11 @@ class Tracer(ArrayLike):
             return
         if key is not ... and key != (...,):
             new = backend.assign(self, new, key)
-        new = self.trace.lift(
-            backend.cast(np.broadcast_to(self.trace.lift(new), self.shape), self.dtype)
-        )
-        self.base[...] = new.base
+        value = self.trace.read(self.trace.lift(np.broadcast_to(self.trace.lift(new), self.shape)))
+        self.base[...] = real(new)
         self.trace.writes[owner(self.base)] += 1
-        self.value, self.version = new.value, self.trace.writes[owner(self.base)]
+        written = self.trace.note(self.base, backend.cast, (value, self.dtype))
+        self.value, self.version = written.value, written.version
 
 
 def real(x: Any) -> Any:

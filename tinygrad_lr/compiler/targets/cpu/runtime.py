@@ -23,11 +23,13 @@ from .tasks import CPU, Task, buffers_of, schedule
 TEMPLATE = """\
 def run({parameters}):
     {prepare}
-    with lock:
-        if stop := call({table}, 0, {objects}):
-            finish(stop, {objects})
+    {call}
     return [{outputs}]
 """
+DIRECT = "call({table}, 0, {objects})"
+RESUMING = """with lock:
+        if stop := call({table}, 0, {objects}):
+            finish(stop, {objects})"""
 SCAN = ctypes.PYFUNCTYPE(*[ctypes.c_int64] * 6)
 
 
@@ -124,12 +126,13 @@ def build(program: Program, fixed: dict[Value, Array]) -> Callable[..., Any]:
     passed = [f"a{i}" for i in range(len(native.weak))]
     made = [f"out{i}" for i in range(len(program.outputs))]
     lines = [f"{a} = dense({a})" for a, weak in zip(passed, native.weak) if not weak]
-    lines += [f"out{i} = empty({x.shape}, dtype{i})" for i, x in enumerate(program.outputs)]
+    for i, x in enumerate(program.outputs):  # a lone number is read sooner than a tuple
+        lines.append(f"out{i} = empty({x.size if len(x.shape) == 1 else x.shape}, dtype{i})")
+    call = RESUMING if native.calls else DIRECT
     source = TEMPLATE.format(
         parameters=", ".join(passed),
         prepare="; ".join(lines),
-        table=native.address,
-        objects=", ".join(passed + made),
+        call=call.format(table=native.address, objects=", ".join(passed + made)),
         outputs=", ".join(made),
     )
     exec(compile(source, "<tl.jit native>", "exec"), scope)

@@ -18,6 +18,8 @@ import tinygrad_lr as tl
         *("x.topk(3)[0]", "x.topk(4, 1, False)[0]", "x.mT.topk(2, 1)[0]", "x.flip(0, 2)"),
         *("F.layer_norm(x, (96,), x[0, 0], x[1, 1])", "F.layer_norm(x.mT, (96, 41))"),
         "F.batch_norm(x.permute(2, 0, 1), None, None, x[:, 0, 0], x[:, 1, 1], True)",
+        *("x @ x.mT / 99", "x[0, :, :1] @ x[1, :1]", "F.scaled_dot_product_attention(x, x, x)"),
+        *("F.max_pool2d(x.view(3, 19, 41, 32), 2)", "F.avg_pool2d(x[:, None], 2, 3)"),
         "F.linear(x, x[0], x[1, :, 0])",
         "F.binary_cross_entropy_with_logits(x, x.cos() ** 2, reduction='none')",
         "F.cross_entropy(x, x.cos().argmax(1), x[0, :, 0].detach().abs(), ignore_index=3)",

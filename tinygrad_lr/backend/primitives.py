@@ -58,7 +58,10 @@ def keep(x: Array, mask: Array) -> Array:
     """`x` where `mask` is true and 0 elsewhere. Unlike `x * mask`, it also blocks inf and NaN."""
     if type(x) is np.ndarray and x.size > 512 and not isinstance(mask, Wrapper):
         # np.where mispredicts a branch on every other element. Multiplying the bits has none.
-        return (x.view(f"i{x.itemsize}") * mask).view(x.dtype)
+        bits = x.view(f"i{x.itemsize}")
+        # A gradient takes the memory order of the forward pass, since mixed orders are slow.
+        out = np.empty_like(mask, bits.dtype) if np.shape(mask) == x.shape else None
+        return np.multiply(bits, mask, out).view(x.dtype)
     return np.where(mask, x, 0)
 
 
@@ -198,13 +201,27 @@ def overlap(values: Array, axis: int, lengths: Shape, stride: Shape, dilation: S
     out = full(values, shape, 0, values.dtype)
     places = windows(out, axis, size, stride, dilation)
     if all(d * (k - 1) < s for k, s, d in zip(size, stride, dilation)):  # no two windows meet
-        places[...] = values
+        short = has_short_runs(places) and values.strides[-1] == values.itemsize
+        target, source = (whole_runs(places), whole_runs(values)) if short else (places, values)
+        target[...] = source
         return out
     for offset in np.ndindex(*size):  # the windows never collide at one offset
         key = (slice(None),) * axis + offset
         place = places[key]
         place += values[key]
     return out
+
+
+def has_short_runs(x: Array) -> bool:
+    """Whether `x` lies in memory in short runs along its last axis. NumPy pays a call for each."""
+    if type(x) is not np.ndarray or x.size <= 1024 or x.ndim < 2 or not 1 < x.shape[-1] <= 32:
+        return False
+    return x.strides[-1] == x.itemsize and x.strides[-2] != x.shape[-1] * x.itemsize
+
+
+def whole_runs(x: Array) -> Array:
+    """A view in which each such run is one element, for copying."""
+    return x.view(f"V{x.shape[-1] * x.itemsize}")
 
 
 def _factorising(function: Callable[..., Array], *matrices: Array) -> Array:

@@ -17,6 +17,7 @@ from .primitives import assign, full, keep
 from .summation import total
 
 PIECE = 1 << 15  # elements, of which several arrays fit in the second-level cache
+SMALL_PRODUCT = 10**6  # multiplications, up to which BLAS does not repack its operands
 
 
 def plain(a: Array, b: Array = None) -> bool:
@@ -45,13 +46,20 @@ def in_pieces(formula: Callable[..., Array]) -> Callable[..., Array]:
 
 
 def matmul(a: Array, b: Array) -> Array:
-    """a @ b, for a matrix b."""
-    if a.ndim > 2:  # one large product is quicker than many small ones
+    """a @ b"""
+    if a.ndim > 2 and b.ndim == 2:  # one large product is quicker than many small ones
         rows = a.reshape((math.prod(a.shape[:-1]), a.shape[-1]))
         return matmul(rows, b).reshape((*a.shape[:-1], b.shape[1]))
-    if type(a) is type(b) is np.ndarray and 1 < a.size < 10_000 and 1 < b.size < 10_000:
-        return a.dot(b)  # it costs half as much, but would lose a NaN times a lone 0
-    return a @ b
+    if not type(a) is type(b) is np.ndarray:
+        return a @ b
+    if b.ndim > 2:  # as in attention: BLAS is slow on many small products with b transposed
+        height = a.shape[-2] if a.ndim > 1 else 1
+        small = height >= 16 and height * b.shape[-2] * b.shape[-1] <= SMALL_PRODUCT
+        return a @ (b.copy() if small and b.strides[-2] == b.itemsize and all(b.strides) else b)
+    # `dot` costs half as much on small arrays, and `@` is slow when each sum has one term.
+    quicker = (a.size < 10_000 and b.size < 10_000) or len(b) == 1
+    lone = a.size <= 1 or b.size <= 1  # there `dot` would lose a NaN times 0
+    return a.dot(b) if quicker and not lone else a @ b
 
 
 def plus_bias(fresh: Array, bias: Array) -> Array:

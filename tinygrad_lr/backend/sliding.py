@@ -12,14 +12,13 @@ import operator
 import numpy as np
 
 from .dispatch import Array, Shape
-from .primitives import overlap, windows
-from .shortcuts import placed, plain
+from .primitives import has_short_runs, overlap, whole_runs, windows
+from .shortcuts import SMALL_PRODUCT, placed, plain
 
 Padding = tuple[tuple[int, int], ...]  # (before, after) for each axis that the window slides on
 Window = tuple[Shape, Padding, Shape]  # how it moves: stride, padding and dilation
 
 CACHED = 1 << 20  # elements of windows that NumPy copies at a time, so that they stay in the cache
-SMALL_PRODUCT = 10**6  # multiplications, up to which BLAS does not repack its operands
 
 
 def batch_last(x: Array) -> Array:
@@ -34,6 +33,8 @@ def batch_first(x: Array) -> Array:
 
 def packed(x: Array) -> Array:
     """`x` with its elements in order in memory. It is copied only if they are not."""
+    if has_short_runs(x):
+        return np.ascontiguousarray(whole_runs(x)).view(x.dtype)
     return x.reshape((math.prod(x.shape),)).reshape(x.shape)
 
 

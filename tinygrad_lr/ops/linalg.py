@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import backend
-from ..backend import Array, Shape, conveniences
+from ..backend import Array, Shape, conveniences, shortcuts
 from ..core.op import apply, op
 from ..core.tensor import Tensor, wrap
 from .creation import arange, eye
@@ -35,9 +35,7 @@ def matmul(input: Array, other: Array) -> Array:
     """input @ other: matrices in the last two axes, or vectors. The other axes broadcast."""
     if not getattr(input, "ndim", 0) or not getattr(other, "ndim", 0):
         raise TypeError("@ needs tensors with at least one axis: use * to multiply by a number")
-    if input.ndim > 2 and other.ndim == 2:  # one large product is quicker than many small ones
-        return (as_rows(input) @ other).reshape((*input.shape[:-1], other.shape[-1]))
-    return input @ other
+    return shortcuts.matmul(input, other)
 
 
 @matmul.derivative("input")

@@ -13,7 +13,7 @@ from tinygrad_lr import backend
 from tinygrad_lr.compiler.targets.cpu import shares, threads
 
 pytestmark = pytest.mark.filterwarnings("error::tinygrad_lr.compiler.EagerWarning")
-both = pytest.mark.parametrize("target", ["numpy", "numba"])
+both = pytest.mark.parametrize("target", ["numpy", "native"])
 EFFORT = int(os.environ.get("JIT_EFFORT", 1))
 
 
@@ -133,7 +133,7 @@ def test_threads_share_a_batch_if_its_rows_never_meet(move, shared):
         b = move(a, state[1] + rows[1], *weights)
         return (b, a), (np.stack([a, b]), a.T)
 
-    compare(as_op(body), "numba", 4, 7, 7)
+    compare(as_op(body), "native", 4, 7, 7)
     assert shared[0] == ([2, 2, 3] if move in BY_ROWS else [])
 
 
@@ -142,7 +142,23 @@ def test_random_loops_on_three_threads(seed, shared):
     rng = random.Random(seed)
     body = random_body(rng, BY_ROWS * 3 + ACROSS_ROWS * (seed % 2))
     sizes = rng.choice([(2, 4, 4), (7, 5, 1), (3, 17, 33), (5, 37, 70), (3, 64, 64)])
-    compare(as_op(body, reverse=rng.random() < 0.5), "numba", *sizes)
+    compare(as_op(body, reverse=rng.random() < 0.5), "native", *sizes)
+
+
+@pytest.mark.cpu_only("it is about the CPU's threads")
+@pytest.mark.parametrize(
+    ("layer", "options"),
+    [("LSTM", {"proj_size": 3}), ("GRU", {"batch_first": True}), ("RNN", {"bidirectional": True})],
+)
+def test_threads_share_each_loop_of_a_recurrent_layer(layer, options, shared):
+    model = getattr(tl.nn, layer)(5, 7, **options).double()
+
+    def gradients(h, c, x, *others):
+        loss = model(x)[0].square().sum()
+        return tl.cat([g.flatten() for g in tl.autograd.grad(loss, list(model.parameters()))])
+
+    compare(gradients, "native", 7, 7, 5)
+    assert len(shared) >= 2 and all(sizes == [2, 2, 3] for sizes in shared)
 
 
 def recurrence(state, rows, shared):

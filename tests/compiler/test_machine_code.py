@@ -36,7 +36,7 @@ def compiled(monkeypatch, tmp_path):
 
 
 def check_a_step(size=3):
-    fast, x = tl.jit(lambda x: x * 2 + 1, backend="numba"), tl.randn(size)
+    fast, x = tl.jit(lambda x: x * 2 + 1, backend="native"), tl.randn(size)
     for _ in range(3):
         close(fast(x), x * 2 + 1)
     assert fast.traces == 1
@@ -114,11 +114,11 @@ def test_threads_make_their_first_calls_together(compiled):
     def step(x):
         return (x @ x.T).tanh().sum(0)
 
-    shared, ready = tl.jit(step, backend="numba"), threading.Barrier(4)
+    shared, ready = tl.jit(step, backend="native"), threading.Barrier(4)
 
     def work(x):
         ready.wait()
-        own = tl.jit(step, backend="numba")
+        own = tl.jit(step, backend="native")
         return [fast(x) for fast in (shared, own) * 20]
 
     inputs = [tl.randn(20, 30) for _ in range(4)]
@@ -139,7 +139,7 @@ def test_ctrl_c_does_not_wait_for_llvm_and_the_next_call_works(compiled, monkeyp
         return optimised(*args)
 
     monkeypatch.setattr(machine_code, "optimised", interrupted)
-    fast, x = tl.jit(lambda x: x.exp(), backend="numba"), tl.randn(7)
+    fast, x = tl.jit(lambda x: x.exp() + tl.rand(7) * 0, backend="native"), tl.randn(7)
     with pytest.raises(KeyboardInterrupt):
         fast(x)
     assert not finished.is_set()

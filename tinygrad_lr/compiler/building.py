@@ -1,6 +1,5 @@
 """From a program to a function that runs it: native code where that can be had, or else NumPy's."""
 
-import copy
 import importlib.util
 import threading
 import warnings
@@ -59,8 +58,6 @@ class Runner:
         self.text, self.program, self.fixed, self.target = text, text.program, fixed, target
         self.waits, self.scope = waits, scope
         self.generators = _generators(self.program)
-        text.program = copy.copy(self.program)  # a target may add inputs of its own
-        text.program.inputs = list(self.program.inputs)
         self.on_numpy: Run | None = None
         self.building = threading.Lock()
         scope["run"] = self
@@ -82,9 +79,11 @@ class Runner:
 
     def _native(self) -> Run | None:
         target, self.waits[0] = self.target, 0
+        if target is None:
+            return None
         try:
-            run = target and target(self.program, self.fixed)
-            return run and _rewinding(run, _generators(self.program))  # the draws that are left
+            program = self.program.copy()  # a target rewrites it, and may be stopped halfway
+            return _rewinding(target(program, self.fixed), _generators(program))  # the draws left
         except Exception as error:
             self.target = None
             message = f"{self.program.name} runs on NumPy, as it could not be compiled: {error!r}"

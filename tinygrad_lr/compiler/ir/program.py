@@ -5,7 +5,7 @@ A loop is one step, `backend.loop(Body, *operands)`, and `result` picks each of 
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -68,6 +68,16 @@ class Program:
     steps: list[Value] = field(default_factory=list)
     outputs: list[Value] = field(default_factory=list)
     updates: dict[Value, Value] = field(default_factory=dict)
+
+    def copy(self) -> "Program":
+        """One with the same inputs and constants, and with steps of its own."""
+        steps = {step: replace(step) for step in self.steps}
+        for step in steps.values():
+            if step.body:
+                step.args = replace(step.body, program=step.body.program.copy()), *step.args[1:]
+        program = replace(self, inputs=list(self.inputs), steps=list(steps.values()))
+        program.replace(steps)
+        return program
 
     def nested(self) -> Iterator["Program"]:
         """This program, and those of the loops in it."""

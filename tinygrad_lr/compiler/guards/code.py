@@ -5,7 +5,6 @@ import functools
 import itertools
 import os
 import sys
-import sysconfig
 from dataclasses import dataclass, field
 from types import CodeType
 from typing import Any
@@ -17,7 +16,7 @@ from ...core.sites import PACKAGE, is_ours
 ENGINE = ("backend", "core", "compiler")
 ROOMS = (*ENGINE, "ops", "views", "nn", "optim", "func", "autograd", "linalg", "utils.checkpoint")
 LIBRARIES = ("numpy", "scipy", "cupy", "cupyx", "cupy_backends", "cuda", "weakref")
-STANDARD = (sysconfig.get_path("stdlib"), "<frozen")
+STANDARD = (os.path.dirname(dis.__file__), "<frozen")  # a zip file, in a browser
 
 
 def room_of(code: CodeType) -> str | None:

@@ -9,6 +9,7 @@ this is a matrix product, a convolution or its gradients alike. The lanes run al
 
 import itertools
 import math
+import platform
 from typing import Any
 
 from ...kernels.fusion import Access, Kernel
@@ -22,7 +23,8 @@ DEPTH = 1024  # terms to add before the next tile, so that the second source sta
 
 def registers() -> int:
     """How many vector registers there are."""
-    return 32 if vector_bytes() == 64 else 16
+    is_arm = platform.machine().lower() in ("arm64", "aarch64")
+    return 32 if is_arm or vector_bytes() == 64 else 16
 
 
 class Tiled(Kernel):

@@ -284,3 +284,10 @@ def test_a_leaf_that_is_frozen_and_thawed_keeps_its_whole_gradient():
     second = w * 4
     w.detach_().requires_grad_()
     assert tl.autograd.grad(first + second + w, w)[0] == 8 and seen == [8]
+
+
+def test_the_constructor_keeps_a_tensor_in_the_graph():
+    x = T([1.0, 2.0], dtype=tl.float64)
+    made = tl.Tensor(x)
+    (made * made).sum().backward()
+    assert made.dtype == tl.float32 and x.grad.tolist() == [2, 4]

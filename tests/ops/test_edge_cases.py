@@ -222,6 +222,10 @@ def test_corners_of_booleans_and_of_no_axes():
         ("x * 1j", "complex"),
         ("tl.diff(x, n=-1)", "0 or more"),
         ("tl.cumsum(x[0], 5)", "dim 5"),
+        ("x[0].flip(3)", "dim 3"),
+        ("tl.where(x > 0, x.byte(), 300)", "300 out of bounds"),
+        ("tl.Tensor(x.shape)", "a shape or data"),
+        ("tl.FloatTensor(x.size())", "a shape or data"),
         ("x.view(tl.int32)", "another dtype"),
         ("tl.arange(2.5, dtype=tl.int64)", "whole numbers"),
         ("tl.linspace(0, 1.9, 4, dtype=tl.int64)", "whole numbers"),
@@ -229,7 +233,7 @@ def test_corners_of_booleans_and_of_no_axes():
     ],
 )
 def test_nonsense_raises_with_its_cause(code, cause):
-    with pytest.raises((TypeError, ValueError, IndexError), match=cause):
+    with pytest.raises((TypeError, ValueError, IndexError, OverflowError), match=cause):
         eval(code, {"tl": tl, "x": tl.ones(2)})
 
 

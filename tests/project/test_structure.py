@@ -1,6 +1,7 @@
 """The package keeps its shape: imports point one way, and every public name explains itself."""
 
 import ast
+import graphlib
 import importlib
 import importlib.util
 import inspect
@@ -9,6 +10,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from common import ROOT
 
 import tinygrad_lr as tl
 
@@ -104,6 +106,27 @@ def test_lowering_and_fusion_know_no_target():
     names = {name for file in files for name in imported(*file)}
     assert "tinygrad_lr.compiler.kernels.target.Target" in names
     assert not {name for name in names if {"targets", "llvmlite", "cupy"} & set(name.split("."))}
+
+
+def test_no_rooms_import_one_another_in_a_circle():
+    """Not even on first use. The package's own `__init__` gathers them all, so it is left out."""
+    needs = {room: set() for room in FLOOR}
+    for path, text in sources().items():
+        rooms = {
+            f"{name}.".split(".")[1] for name in imported(path, text) if "tinygrad_lr." in name
+        }
+        needs[room_of(path)] |= rooms.intersection(FLOOR) - {room_of(path)}
+    order = list(graphlib.TopologicalSorter(needs).static_order())
+    assert order.index("autograd") < order.index("func") < order.index("testing")
+
+
+def test_the_tests_mirror_the_package_and_import_no_other_test():
+    files = list(ROOT.glob("tests/**/test_*.py"))
+    folders = {path.relative_to(ROOT / "tests").parts[0] for path in files}
+    rooms = {name.removeprefix("test_").removesuffix(".py") for name in folders}
+    assert rooms - set(FLOOR) == {"examples", "project"}
+    names = {x for path in files for x in imported(Path(path.name), path.read_text("utf-8"))}
+    assert not [name for name in names if "test_" in name]
 
 
 def test_the_core_needs_only_numpy_and_the_backend():

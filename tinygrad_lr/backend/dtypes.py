@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from .devices import Device, module
-from .dispatch import Array, from_data, is_array
+from .dispatch import Array, Wrapper, from_data, is_array
 from .primitives import cast, transfer
 
 KINDS = {"b": 0, "u": 1, "i": 1, "f": 2}
@@ -23,9 +23,21 @@ def as_floats(*data: Any) -> Array:
     """Zeros if `data` is sizes, and else its one item, as an array of the default dtype."""
     if all(isinstance(size, (int, np.integer)) for size in data):
         return np.zeros(data or 0, default_float)
-    (values,) = map(from_data, data)
-    check_dtype(values.dtype)
+    (values,) = data
+    check_not_a_shape(values)
+    if isinstance(values, Wrapper):
+        return cast(values, default_float)
+    check_dtype((values := from_data(values)).dtype)
     return values.astype(default_float, order="C")
+
+
+def check_not_a_shape(data: Any) -> None:
+    """PyTorch tells `FloatTensor(x.shape)` from `FloatTensor((2, 3))`. Here a shape is a tuple."""
+    if type(data) is tuple and data and all(type(n) is int and n >= 0 for n in data):
+        raise TypeError(
+            f"{data} could be a shape or data: write zeros({data}) for the one, and pass the list "
+            f"{list(data)} for the other"
+        )
 
 
 def as_operand(x: Any, device: Device) -> Any:

@@ -40,8 +40,9 @@ class Tensor(Methods, Wrapper):
 
         `tl.tensor` does more: it keeps the dtype of the data, and takes `requires_grad`.
         """
-        self._array = backend.transfer(dtypes.as_floats(*data), backend.resolve(device))
-        self._node = self._grad = self._alias = None
+        x = backend.transfer(dtypes.as_floats(*data), backend.resolve(device))
+        self._array, self._node = (x._array, x._node) if isinstance(x, Tensor) else (x, None)
+        self._grad = self._alias = None
 
     # fmt: off
     def __add__(self, other: Any) -> Tensor: return operate(self, "+", other)

@@ -155,7 +155,7 @@ def isclose(
     """Where |input - other| <= atol + rtol * |other|."""
     if rtol < 0 or atol < 0:
         raise ValueError(f"tolerances cannot be negative, and are rtol={rtol} and atol={atol}")
-    gap = abs(input * 1.0 - other)
+    gap = abs((input if input.is_floating_point() else input.double()) - other)
     close = (input == other) | (isfinite(gap) & (gap <= atol + rtol * abs(other)))
     return close | (isnan(input) & isnan(other)) if equal_nan else close
 

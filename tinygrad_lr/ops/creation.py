@@ -262,6 +262,8 @@ class TypedTensor:
         if all(isinstance(size, (int, np.integer)) for size in data):
             return zeros(data or 0, dtype=self.dtype, device=device)
         (values,) = data
+        if self.dtype.kind == "f":
+            dtypes.check_not_a_shape(values)
         make = as_tensor if isinstance(values, Tensor) else tensor
         return make(values, dtype=self.dtype, device=device)
 

@@ -192,5 +192,5 @@ def histogram(
     if not input.is_floating_point():
         raise TypeError(f"histogram takes floats, not {input.dtype}: use bincount, or float()")
     bins, weights = (to_host(x) if isinstance(x, Tensor) else x for x in (bins, weight))
-    found = np.histogram(to_host(input), bins, range, density, weights)  # type: ignore[arg-type]
+    found = np.histogram(to_host(input), bins, range, density, weights)
     return Histogram(*(input.new_tensor(part) for part in found))

@@ -107,6 +107,9 @@ def clamp_grad_max(grad: Array, input: Array, min: Array, max: Array) -> Array:
 
 @op(integers=True)
 def _where(condition: Array, input: Array, other: Array) -> Array:
+    for number, beside in ((input, other), (other, input)):
+        if type(number) is int and getattr(beside, "dtype", np.dtype(float)).kind in "iu":
+            beside.dtype.type(number)  # raises if it does not fit, where np.where would wrap it
     return np.where(condition, input, other)
 
 

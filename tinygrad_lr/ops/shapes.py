@@ -215,9 +215,8 @@ def flip_grad(grad: Array, axes: Shape) -> Array:
 @method
 def flip(input: Tensor, *axes: Any, dims: Any = None) -> Tensor:
     """A copy, reversed along `dims`."""
-    if not input.ndim:
-        return clone(input)
-    return apply(_flip, (input, subset.sorted_axes(shape_of(axes, dims), input.ndim)))
+    listed = shape_of(axes, dims)
+    return apply(_flip, (input, axes_of(listed, input.ndim))) if listed else clone(input)
 
 
 @method

@@ -73,13 +73,14 @@ def is_tensor(obj: object) -> typing.TypeGuard[Tensor]:
 
 # Rooms that are loaded on first use, and the names that come from them.
 _ROOMS = ("datasets", "distributed", "distributions", "vision")
-_NAMES = {"compile": "compiler", "jit": "compiler"}
+_NAMES = {"compile": "compiler", "jit": "compiler", "watch": "explainer.watching"}
 _NAMES |= {"explain": "explainer", "load": "utils.saving", "save": "utils.saving"}
 
 if typing.TYPE_CHECKING:
     from . import datasets, distributed, distributions, vision
     from .compiler import compile, jit
     from .explainer import explain
+    from .explainer.watching import watch
     from .utils.saving import load, save
 else:
 

@@ -51,13 +51,28 @@ def abalone_story():
     return tl.explain(loss_of, features[:24], rings[:24])
 
 
-def screenshot(story, frame, path):
+def failing_run():
+    tl.manual_seed(0)
+    x, y = tl.datasets.digits()
+    model = nn.Sequential(nn.Linear(64, 32), nn.Tanh(), nn.Linear(32, 10))
+    optimizer = tl.optim.Adam(model.parameters(), lr=1.0)
+    with tl.watch(model) as run:
+        for _ in range(300):
+            rows = tl.randint(len(x), (32,))
+            optimizer.zero_grad()
+            loss = nn.functional.cross_entropy(model(x[rows] / 16), y[rows])
+            loss.backward()
+            optimizer.step()
+    return run
+
+
+def screenshot(story, frame, path, height=800):
     browser = shutil.which("chromium") or shutil.which("chromium-browser")
     if browser is None:
         raise SystemExit("the screenshot needs chromium on PATH")
     flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-sync"
     flags += " --disable-background-networking --disable-component-update"
-    flags += " --window-size=1200,800 --force-device-scale-factor=1.5"
+    flags += f" --window-size=1200,{height} --force-device-scale-factor=1.5"
     flags += " --no-sandbox" * (hasattr(os, "geteuid") and os.geteuid() == 0)
     with tempfile.TemporaryDirectory() as folder:
         story.save(page := Path(folder, "page.html"))
@@ -70,3 +85,4 @@ if __name__ == "__main__":
     run_page(ROOT / "docs/backpropagation.md")
     run_here(ROOT / "examples/linear_regression.py", "--plot", "descent.png")
     screenshot(abalone_story(), 8, HERE / "explain.png")
+    screenshot(failing_run(), 0, HERE / "watch.png", 1060)

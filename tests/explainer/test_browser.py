@@ -141,15 +141,14 @@ def test_the_address_is_a_link_to_the_step(browse):
 
 
 def test_the_rows_of_a_bias_stand_above_their_sum(browse):
-    x, b = tl.randn(4, 8), T([0.0] * 8)
-    story = tl.explain(lambda: (x + b).tanh().sum() * 1e-11)
+    story = classifier()
     tab = browse(story.html())
     tab.keyboard.press("b"), tab.click(".box.op >> nth=0")
     assert "added to each of the 4 rows, so their gradients are summed" in tab.inner_text("#detail")
     columns = tab.evaluate("""all(".column:has(.sum)").map((column) =>
         [...column.querySelectorAll("span")].map((cell) => +cell.textContent))""")
     assert [len(column) for column in columns] == [5] * 8
-    expected = story["b"].grad.tolist()
+    expected = story["model.0.bias"].grad.tolist()
     assert [column[4] for column in columns] == pytest.approx(expected, rel=1e-3)
     assert [sum(column[:4]) for column in columns] == pytest.approx(expected, abs=1e-13)
 
@@ -243,6 +242,14 @@ def test_matrices_hooks_and_many_inputs(browse):
     assert "A hook changes grad[h] from shape (2, 3, 4), all 1 to" in str(story)
 
 
+def test_all_outputs_of_an_op_are_in_its_step(browse):
+    lstm, x = nn.LSTMCell(2, 2), tl.randn(3, 2)
+    tab = browse(tl.explain(lambda: tl.mul(*lstm(x)).sum()).html())
+    frames = tab.evaluate("inEveryFrame(() => [text('.box.current').length, text('#detail')[0]])")
+    [text] = [text for lit, text in frames if lit == 2]
+    assert "grad[0] = ∂output/∂" in text and "grad[1] = ∂output/∂" in text
+
+
 def test_names_and_source_lines_stay_text_inline_too(browse):
     story = hostile_story()
     inline = re.fullmatch(r'<iframe [^<>]*srcdoc="([^"<>]*)"[^<>]*></iframe>', story._repr_html_())
@@ -267,3 +274,42 @@ def test_past_the_limit_it_summarises_and_says_so(browse, monkeypatch):
     assert tab.evaluate("inEveryFrame(() => text('.kicker')[0])")[-1] == "Done"
     assert tab.evaluate("[all('.box').length, text('#plot .name')]") == [50, ["x", "w"]]
     assert "last 50 of 203 values" in tab.text_content("footer")
+
+
+def dead_run():
+    model = nn.Module()
+    setattr(model, HOSTILE, nn.Sequential(nn.Linear(3, 8), nn.ReLU(), nn.Linear(8, 2)))
+    layers, optimizer = getattr(model, HOSTILE), tl.optim.SGD(model.parameters(), 0.1)
+    layers[0].bias.data[1:] = -9
+    with tl.watch(model) as run:
+        for _ in range(30):
+            optimizer.zero_grad()
+            nn.functional.mse_loss(layers(tl.randn(16, 3)), tl.randn(16, 2)).backward()
+            optimizer.step()
+    return run
+
+
+@pytest.mark.parametrize("size", [PHONE, PROJECTOR])
+def test_a_run_shows_its_findings_over_its_plots(browse, size):
+    tab = browse(dead_run().html(), size)
+    assert tab.text_content("#findings .kicker") == "1 · dead-units"
+    assert HOSTILE in tab.text_content("#findings h2") and tab.locator("img").count() == 0
+    lines = "all('.chart').map((chart) => chart.querySelectorAll('[data-line]').length)"
+    assert tab.evaluate(lines) == [1, 2, 2, 2]
+    assert tab.evaluate(f"illegible({SMALLEST_TEXT[size]})") == []
+    tab.click(".legend button")
+    assert tab.locator(".aside").count() == 3
+
+
+@pytest.mark.parametrize("inline", [False, True])
+def test_one_key_leads_from_a_finding_to_its_op(browse, inline):
+    run = dead_run()
+    tab = browse(run._repr_html_() if inline else run.html())
+    outer = tab.frame_locator("iframe") if inline else tab
+    outer.locator("#findings button").press("Enter")
+    story = outer.frame_locator("#pass iframe")
+    assert " = relu(" in story.locator("h2").text_content()
+    assert story.locator(".kicker").text_content() == "Backward · step 3 of 4"
+    assert outer.locator("#which").text_content() == f"Step {run.findings[0].step}"
+    outer.locator("#pass button").press("Enter")
+    outer.locator("#pass").wait_for(state="hidden")

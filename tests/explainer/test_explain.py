@@ -267,6 +267,100 @@ def test_rules_as_lambdas_with_docstrings_and_without_source():
     assert (typed.formula, typed.worked, typed.source) == ("rule(grad, x)", "rule(1, 1)", None)
 
 
+def test_several_outputs_make_one_step():
+    def model(x):
+        low, _, high = x.chunk(3)
+        return (low * high).sum()
+
+    x = T([1.0, 2.0, 3.0, 4.0, 5.0, 6.0])
+    for story in (tl.explain(model, x), tl.explain(model(x))):
+        step = story.steps[-1]
+        assert [value.part for value in step.outputs] == [0, 2] and len(story.steps) == 3
+        assert step.title == f"{', '.join(v.name for v in step.outputs)} = split(x)"
+        assert step.outputs[1].expression == "split(x)[2]"
+        assert "with grad = [5, 6] and [1, 2]" in str(story)
+        assert step.shares[0].grad.tolist() == [5, 6, 0, 0, 1, 2]
+
+
+@tl.op(keeps=("length",))
+def polar(x, y):
+    length = np.sqrt(x * x + y * y)
+    return x / length, y / length, length
+
+
+@polar.derivative("x", "y")
+def polar_grad(grad, out, length):
+    along, across = grad
+    cos, sin = out
+    turn = (across * cos - along * sin) / length
+    return -turn * sin, turn * cos
+
+
+def test_a_joint_rule_shows_each_input_its_own_formula():
+    def model(a, b):
+        c, s = polar(a, b)
+        return c + 2 * s
+
+    to_a, to_b = tl.explain(model, T(3.0), T(4.0)).steps[-1].shares
+    assert to_a.named == "-((across * c - along * s) / length) * s"
+    assert to_b.worked == "(2 * 0.6 - 1 * 0.8) / 5 * 0.6" and to_b.saved["length"] == 5
+
+
+class Scaled(tl.autograd.Function):
+    @staticmethod
+    def forward(ctx, factor, x, w):
+        ctx.save_for_backward(x, w)
+        return x * w * factor
+
+    @staticmethod
+    def backward(ctx, grad_output):
+        x, w = ctx.saved_tensors
+        grad_x = grad_w = None
+        if ctx.needs_input_grad[1]:
+            grad_x = 2 * grad_output * w
+        if ctx.needs_input_grad[2]:
+            grad_w = 2 * grad_output * x
+        return None, grad_x, grad_w
+
+
+def test_a_function_shows_its_authors_formula():
+    data, gain = tl.tensor(3.0), T(5.0)
+    for story in (tl.explain(Scaled.apply, 2, data, gain), tl.explain(Scaled.apply(2, data, gain))):
+        [share] = story.steps[0].shares
+        assert (share.formula, share.worked) == ("2 * grad_output * x", "2 * 1 * 3")
+        assert "def backward(ctx, grad_output)" in share.source
+    [share] = tl.explain(Cube.apply(gain)).steps[0].shares
+    assert (share.named, share.worked) == ("3 * grad * gain ** 2", "3 * 1 * 5 ** 2")
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+def test_a_whole_training_step_is_explained_and_changes_nothing(compiled):
+    model = nn.Sequential(nn.Linear(3, 4), nn.BatchNorm1d(4), nn.Dropout(), nn.Linear(4, 1))
+    optimizer, x = tl.optim.Adam(model.parameters()), tl.randn(6, 3)
+
+    def step(x):
+        optimizer.zero_grad()
+        model.train()
+        loss = model(x + tl.rand(3)).square().mean()
+        loss.backward()
+        optimizer.step()
+
+    def state():
+        tensors = [*model.state_dict().values(), *(p.grad for p in model.parameters())]
+        steps = [moments["step"] for moments in optimizer.state.values()]
+        return [host(x).tolist() for x in (*tensors, *steps)], tl.default_generator.get_state()
+
+    step(x)
+    model.eval()
+    before, story = state(), tl.explain(tl.jit(step) if compiled else step, x)
+    assert state() == before and not model[2].training and story.output.name == "loss"
+    step(x)
+    for parameter in model.parameters():
+        close(story[parameter].grad, parameter.grad)
+    with pytest.raises(RuntimeError, match="changes no weights"):
+        tl.explain(optimizer.step)
+
+
 class Cube(tl.autograd.Function):
     @staticmethod
     def forward(ctx, x):
@@ -285,6 +379,11 @@ def written_in_place(x):
     return h
 
 
+@functools.cache
+def layer(kind, *sizes):
+    return kind(*sizes)
+
+
 PROGRAMS = {
     "function": Cube.apply,
     "checkpoint": lambda x: checkpoint(lambda a: (a * a).sin(), x),
@@ -296,6 +395,8 @@ PROGRAMS = {
     "indexing": lambda x: tl.cat([x[[2, 0, 2]], x]).double(),
     "convolution": lambda x: nn.functional.conv1d(x.view(1, 1, 3), x[:2].view(1, 1, 2)),
     "cross entropy": lambda x: nn.functional.cross_entropy(x[None], tl.tensor([1])),
+    "lstm": lambda x: layer(nn.LSTM, 1, 2)(x.view(3, 1))[1][1],
+    "attention": lambda x: layer(nn.TransformerEncoderLayer, 3, 1, 4, 0.0)(x.diag())[0, 0],
     "no ops": lambda x: x[0].detach(),
 }
 

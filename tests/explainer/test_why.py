@@ -77,7 +77,7 @@ def test_a_comparison_has_no_slope():
     ("model", "value", "phrases"),
     [
         (lambda w: (w * 2 - 9).relu() * 3, 1.0, ["It is zero.", "relu(", "ReLU is dead"]),
-        (lambda w: (w * 2).relu().sum(), [1.0, -1.0], ["1 of 2 elements", "ReLU is dead"]),
+        (lambda w: (w * 2).relu().sum(), [1.0, -1.0], ["1 of 2 elements", "no fault"]),
         (lambda w: (w * 100).sigmoid() * 3, 1.0, ["It is zero.", "sigmoid(", "saturated"]),
         (lambda w: (w * 2).sigmoid(), -10.0, ["tiny", "sigmoid(", "saturated"]),
         (lambda w: w.masked_fill(w > 0, 0).sum(), [1.0], ["where(", "mask"]),
@@ -101,7 +101,7 @@ def test_a_dead_unit_and_a_vanishing_gradient_in_a_network():
     model = nn.Sequential(nn.Linear(3, 4), nn.ReLU(), nn.Linear(4, 1))
     model[0].bias.data = tl.tensor([9.0, -9.0, 9.0, 9.0])
     story = tl.explain(model(tl.randn(5, 3)).sum())
-    says(story.why(model[0].weight), "3 of 12 elements", "ReLU is dead")
+    says(story.why(model[0].weight), "3 of 12 elements", "relu(", never=["dead"])
 
     def deep(w):
         for _ in range(12):
@@ -114,6 +114,34 @@ def test_a_dead_unit_and_a_vanishing_gradient_in_a_network():
         "below what float32",
         "sigmoid ops",
     )
+
+
+def test_a_cause_is_named_only_if_removing_it_would_help():
+    x, w = tl.tensor([[1.0, 0.0], [-1.0, 0.0]]), T([1.0, 1.0])
+    says(tl.explain((x @ w).relu().sum()).why(w), "1 of 2", "zeros in x", never=["ReLU", "relu"])
+    w = T([1.0, -1.0, -1.0, 1.0])
+    answer = tl.explain(((w * tl.tensor([1.0, 1, 1, 0])).relu()).sum()).why(w)
+    says(answer, "3 of 4", "For 2 of them", "relu(")
+    says(why(lambda w: (w - 9).relu() * 0, 1.0), "relu(", "alone would not help", "grad * 0")
+
+
+def test_a_grad_that_earlier_passes_added_to_is_pointed_out():
+    w = T(3.0)
+    loss = w * w
+    loss.backward(retain_graph=True)
+    says(tl.explain(loss).why(w), "w: 6.", never=["earlier"])
+    loss.backward(retain_graph=True)
+    says(tl.explain(loss).why(w), "w: 6.", ".grad holds 12", "earlier passes", "zero_grad()")
+
+
+def test_a_cut_off_tensor_is_asked_about_by_name():
+    w, model = T(1.0), nn.Linear(1, 1)
+    story = tl.explain(T(2.0) * w.detach())
+    assert story.why("w") == story.why(w)
+    says(story.why("w"), "w gets no gradient", "not connected")
+    says(story.why("bias") + story.why("model.bias"), "model.bias gets no")
+    says(tl.explain(lambda a, b: a * 2, w, T(1.0)).why("b"), "b gets no", "not connected")
+    assert model.bias.grad is None
 
 
 def test_a_hook_is_owned_up_to():

@@ -38,6 +38,30 @@ print(sys.argv, __name__, __file__, sys.path[0], helper.ANSWER, pickle.dumps(Own
     assert run(source, *arguments) == run(source, *arguments, through=())
 
 
+@pytest.mark.parametrize(("ending", "status"), [("", 0), ("raise SystemExit(3)", 3), ("1 / 0", 1)])
+def test_a_script_is_watched_however_it_ends(run, tmp_path, ending, status):
+    source = f"""import os, torch
+os.chdir("course")
+net = torch.nn.Linear(2, 1)
+optimizer = torch.optim.SGD(net.parameters(), lr=0.1)
+for step in range(5):
+    net(torch.ones(4, 2)).square().mean().backward()
+    optimizer.step()
+print("done")
+{ending}"""
+    code, out, report = run(source, through=("-m", "tinygrad_lr", "run", "--watch", "run.html"))
+    assert (code, out) == (status, "done\n")
+    assert "[gradients-not-cleared]" in report and "lesson.py:6" in report
+    assert "net.weight" in (tmp_path / "run.html").read_text("utf-8")
+
+
+def test_watching_never_overwrites_a_script(run, tmp_path):
+    command = "-m", "tinygrad_lr", "run", "--watch", "course/helper.py"
+    code, out, message = run("print('ran')", through=command)
+    assert (code, out) == (1, "") and "must end in .html" in message
+    assert (tmp_path / "course/helper.py").read_text() == "ANSWER = 42"
+
+
 def test_pytorchs_paths_lead_to_our_modules(run):
     source = """
         import torch.nn.functional as F

@@ -1,6 +1,7 @@
 """Watching the engine at work. `explain`, anomaly detection and the checkers all do it this way."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Self
 
 from ..backend import Array, copy
@@ -14,6 +15,8 @@ from ..views.writes import write
 
 class Watcher:
     """Is told of each event in this thread, inside a `with` block."""
+
+    wants_every_op = True  # even the picking of one row of data, which is slower when it is seen
 
     def __enter__(self) -> Self:
         mode.watchers += (self,)
@@ -42,6 +45,28 @@ class Watcher:
 
     def backward_ends(self) -> None:
         """`backward()` has filled every `.grad`."""
+
+    def loaded(self, batch: Any) -> None:
+        """A DataLoader has made a batch, with the samples along axis 0 of each tensor in it."""
+
+    def stepping(self, optimizer: Any) -> None:
+        """An optimizer is about to update its parameters."""
+
+    def compiled_call(
+        self, compiled: Any, function: Callable[..., Any], args: Any, kwargs: dict[str, Any]
+    ) -> Any:
+        """The program calls the `compiled` form of a function. By default, see its real ops."""
+        return function(*args, **kwargs)
+
+
+@contextlib.contextmanager
+def unwatched() -> Iterator[None]:
+    """No watcher is told of what happens inside this `with` block."""
+    watchers, mode.watchers = mode.watchers, ()
+    try:
+        yield
+    finally:
+        mode.watchers = watchers
 
 
 class Undo(Watcher):

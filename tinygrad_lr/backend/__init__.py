@@ -28,6 +28,7 @@ from .dispatch import (
     is_array,
     owner,
     primitive,
+    reads_as,
     with_memory,
 )
 from .einsum import einsum

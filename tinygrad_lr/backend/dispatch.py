@@ -19,6 +19,19 @@ Shape: TypeAlias = tuple[int, ...]
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
+READINGS: dict[Callable[..., Any], str] = {}
+
+
+def reads_as(formula: str) -> Callable[[Function], Function]:
+    """Say what a helper of rules stands for, such as "({0}) * ({1})", for `explain` to show."""
+
+    def declare(function: Function) -> Function:
+        READINGS[function] = formula
+        return function
+
+    return declare
+
+
 class ForeignCall(RuntimeError, TypeError):
     """A value was about to leave the NumPy subset, where we could no longer follow it."""
 

@@ -22,10 +22,12 @@ from .dispatch import (
     Shape,
     Wrapper,
     primitive,
+    reads_as,
     trait,
 )
 
 
+@reads_as("{0}")
 @trait(BROADCASTING)
 @primitive
 def cast(x: Array, dtype: Any) -> Array:
@@ -54,6 +56,7 @@ def full(like: Array, shape: Shape, value: float, dtype: Any) -> Array:
     return library.zeros(shape, dtype) if value == 0 else library.full(shape, value, dtype)
 
 
+@reads_as("({0}) * ({1})")
 def keep(x: Array, mask: Array) -> Array:
     """`x` where `mask` is true and 0 elsewhere. Unlike `x * mask`, it also blocks inf and NaN."""
     if type(x) is np.ndarray and x.size > 512 and not isinstance(mask, Wrapper):

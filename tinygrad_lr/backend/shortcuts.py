@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from .devices import arange
-from .dispatch import Array, Shape
+from .dispatch import Array, Shape, reads_as
 from .primitives import assign, full, keep
 from .summation import total
 
@@ -45,6 +45,7 @@ def in_pieces(formula: Callable[..., Array]) -> Callable[..., Array]:
     return run
 
 
+@reads_as("({0}) @ ({1})")
 def matmul(a: Array, b: Array) -> Array:
     """a @ b"""
     if a.ndim > 2 and b.ndim == 2:  # one large product is quicker than many small ones
@@ -103,6 +104,7 @@ def at_least_zero(x: Array) -> Array:
     return np.maximum(x, 0)
 
 
+@reads_as("sum(({0}) * ({1}), {2})")
 def total_of_products(a: Array, b: Array, axes: Shape) -> Array:
     """total(a * b, axes, True), for arrays of one shape."""
     if plain(a, b) and a.size > 4096 and a.strides == b.strides and a.dtype.char in "fd":
@@ -134,6 +136,7 @@ def at_labels(rows: Array, labels: Array) -> Array:
     return total(keep(rows, matches(labels, rows.shape[1])), (1,), False)
 
 
+@reads_as("({0}) - one_hot({1})")
 def minus_one_hot(rows: Array, labels: Array) -> Array:
     """rows - one_hot(labels)"""
     if not plain(rows, labels):

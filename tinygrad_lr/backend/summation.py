@@ -9,12 +9,13 @@ import math
 
 import numpy as np
 
-from .dispatch import Array, Shape, Wrapper
+from .dispatch import Array, Shape, Wrapper, reads_as
 
 BLOCK = 256  # values that may be added one after another in float32
 ONES = {code: np.ones(BLOCK, code) for code in "fd"}
 
 
+@reads_as("sum({0}, {1})")
 def total(x: Array, axes: Shape, keepdims: bool) -> Array:
     """A primitive: the sum over `axes`, which are sorted and not negative."""
     if type(x) is np.ndarray and x.size <= 4 * BLOCK and x.itemsize > 2:

@@ -28,7 +28,7 @@ class Jitted:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if mode.watchers:  # explain, anomaly detection or another trace has to see the real ops
-            return self.__wrapped__(*args, **kwargs)
+            return mode.watchers[-1].compiled_call(self, self.__wrapped__, args, kwargs)
         cache = self._cache
         for replay in cache.replays:
             result = replay(args, kwargs)

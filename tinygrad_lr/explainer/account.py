@@ -11,7 +11,7 @@ import numpy as np
 
 from ..autograd.anomaly import flaw
 from .recorder import SECOND_FORM
-from .records import Step, Value
+from .records import Snapshot, Step
 
 if TYPE_CHECKING:
     from .story import Story
@@ -117,14 +117,14 @@ def text(story: Story) -> str:
     return "\n".join(lines)
 
 
-def _forward_row(value: Value) -> list[str]:
+def _forward_row(value: Snapshot) -> list[str]:
     made = f"= {value.expression}" if value.op else ""
     note = f"   ({value.cut}: no gradient passes)" if value.cut in ("detach", "no_grad") else ""
     shown = "not kept" if value.array is None else f"= {describe(value.array)}"
     return [value.name, made, shown + note]
 
 
-def _hook_rows(value: Value) -> list[list[str]]:
+def _hook_rows(value: Snapshot) -> list[list[str]]:
     if value.before_hook is None:
         return []
     change = f"from {describe(value.before_hook)} to {describe(value.grad)}"
@@ -132,9 +132,9 @@ def _hook_rows(value: Value) -> list[list[str]]:
 
 
 def _step_rows(step: Step) -> list[list[str]]:
-    output = step.output
-    title = f"{step.number}. {output.name} = {output.expression}, with grad = {describe(step.grad)}"
-    rows = [*_hook_rows(output), [""], [title]]
+    grads = " and ".join(describe(x.grad) for x in step.outputs)
+    title = f"{step.number}. {step.title}, with grad = {grads}"
+    rows = [*(row for x in step.outputs for row in _hook_rows(x)), [""], [title]]
     if step.line:
         rows.append([f"   {step.line.place}: {step.line.text}"])
     for share in step.shares:

@@ -6,7 +6,7 @@ import math
 
 from .account import brief, columns
 from .layout import Layout
-from .records import Value
+from .records import Snapshot
 
 MOST_BOXES = 5_000  # a picture or a page of a larger graph shows those nearest the output
 BOX_HEIGHT, LETTER = 72, 7.9
@@ -26,9 +26,9 @@ def printable(text: str) -> str:
     return "".join(letter if letter.isprintable() else "?" for letter in text)
 
 
-def captions(value: Value) -> list[str]:
+def captions(value: Snapshot) -> list[str]:
     """The three lines of a box: what it is, its value or shape, and its gradient."""
-    scalar = math.prod(value.shape) == 1
+    scalar = value.size == 1
     if scalar:
         shown = "not kept" if value.array is None else f"value {brief(value.array)}"
     else:
@@ -40,7 +40,7 @@ def captions(value: Value) -> list[str]:
     return [f"{name} = {made}" if made else name, shown, grad]
 
 
-def slope(parent: Value, value: Value) -> str:
+def slope(parent: Snapshot, value: Snapshot) -> str:
     """For scalars, the local derivative that the chain rule multiplies by along an edge."""
     if value.grad is None or value.grad.size != 1 or not 0 < abs(value.grad.item()) < math.inf:
         return ""
@@ -50,7 +50,7 @@ def slope(parent: Value, value: Value) -> str:
     return f"× {sum(share.item() for share in shares) / value.grad.item() + 0:.3g}"
 
 
-def svg(everything: list[Value]) -> str:
+def svg(everything: list[Snapshot]) -> str:
     """A short graph runs from left to right, and a long one from top to bottom."""
     values = everything[-MOST_BOXES:]
     layout = Layout(values)
@@ -114,7 +114,7 @@ def _text(kind: str, x: float, y: float, text: str) -> str:
     return f'<text class="{kind}" x="{x:.1f}" y="{y + 4.5:.1f}">{html.escape(text)}</text>'
 
 
-def dot(values: list[Value]) -> str:
+def dot(values: list[Snapshot]) -> str:
     """A box for each value, and an arrow for each use."""
     ids = {value: i for i, value in enumerate(values)}
     lines = ["digraph backward {", '  node [shape=box, style=rounded, fontname="monospace"];']

@@ -13,7 +13,7 @@ import statistics
 from dataclasses import dataclass, field
 
 from .names import shared
-from .records import Value
+from .records import Snapshot
 
 LANE = 0.16  # the width of a passing edge, where a value is 1 wide
 MOST_LANES = 12_000  # beyond this many, the longest edges go straight to their end
@@ -36,8 +36,8 @@ Rows = list[list[Spot]]
 class Layout:
     """For each value: its `scopes`, and a `trunk` of spots from its own down to its last use."""
 
-    def __init__(self, values: list[Value]) -> None:
-        self.users: dict[Value, list[Value]] = {value: [] for value in values}
+    def __init__(self, values: list[Snapshot]) -> None:
+        self.users: dict[Snapshot, list[Snapshot]] = {value: [] for value in values}
         self.parents = {x: [p for p in dict.fromkeys(x.parents) if p in self.users] for x in values}
         for value in values:
             for parent in self.parents[value]:
@@ -50,14 +50,14 @@ class Layout:
         self.height = len(rows)
         self.width = max(row[-1].x + row[-1].width / 2 for row in rows)
 
-    def _scope(self, value: Value) -> tuple[str, ...]:
+    def _scope(self, value: Snapshot) -> tuple[str, ...]:
         """A leaf stands beside its first use, unless it came into the module from outside."""
         if value.op or not self.users[value]:
             return value.scope
         scope = self.users[value][0].scope
         return shared(scope, value.scope) if value.named else scope
 
-    def _rows(self, values: list[Value]) -> dict[Value, int]:
+    def _rows(self, values: list[Snapshot]) -> dict[Snapshot, int]:
         """Put each value as late as it can be, and start new rows wherever the module changes."""
         starts: dict[tuple[str, ...], int] = {}  # where the current run of each scope began
         scope: tuple[str, ...] = ()
@@ -70,7 +70,7 @@ class Layout:
             # A leaf from outside goes just before the module that uses it.
             order[value] = (i if own == inner else starts[inner[: len(own) + 1]], len(own))
             scope = inner
-        depths: dict[Value, int] = {}
+        depths: dict[Snapshot, int] = {}
         floor, deepest = 0, -1
         for value in sorted(values, key=order.__getitem__)[::-1]:
             if self.scopes[value] != scope:
@@ -79,7 +79,7 @@ class Layout:
             deepest = max(deepest, depths[value])
         return {value: deepest - depths[value] for value in values}
 
-    def _trunks(self, rows: dict[Value, int]) -> dict[Value, list[Spot]]:
+    def _trunks(self, rows: dict[Snapshot, int]) -> dict[Snapshot, list[Spot]]:
         """A spot for each value, and one in each row that its edges pass, the shortest first."""
         spans = {x: max((rows[u] - rows[x] for u in self.users[x]), default=1) for x in rows}
         trunks, room = {}, MOST_LANES
@@ -89,7 +89,7 @@ class Layout:
             trunks[value] = [Spot(rows[value], 1), *(Spot(rows[value] + i, LANE) for i in lanes)]
         return trunks
 
-    def _link(self, values: list[Value]) -> None:
+    def _link(self, values: list[Snapshot]) -> None:
         """Join the spots, and weigh each link by the longest chain of ops that it is part of."""
         behind, ahead = dict.fromkeys(values, 0), dict.fromkeys(values, 0)
         for value in values:

@@ -13,23 +13,19 @@ from typing import Any
 
 from ..core.tensor import Tensor
 from ..nn import Module
-from .recorder import Recorder, is_users
-from .records import Step, Value
+from .recorder import Recorder, callers, is_users
+from .records import Snapshot, Step
 
 SEARCHED, EACH = 50_000, 1_000  # objects to look at, at most: in all, and in one container
 DEPTH = 6  # as in net.layers[0].neurons[1].w[2]
-OPAQUE = (Value, Step, type, types.ModuleType, types.FunctionType)
+OPAQUE = (Snapshot, Step, type, types.ModuleType, types.FunctionType)
 
 Path = tuple[Module, ...]  # a module, after the modules that hold it
 
 
-def variables(frame: types.FrameType | None) -> Iterator[tuple[str, Any]]:
+def variables() -> Iterator[tuple[str, Any]]:
     """The variables of the caller and then of its callers, and last its globals."""
-    frames = []
-    while frame is not None:
-        if is_users(frame):
-            frames.append(frame)
-        frame = frame.f_back
+    frames = list(filter(is_users, callers()))
     for space in [f.f_locals for f in frames] + [f.f_globals for f in frames[:1]]:
         yield from list(space.items())
 
@@ -67,13 +63,25 @@ def _parts(item: Any) -> Iterator[tuple[str, Any]]:
             yield from ((f".{key}", part) for key, part in attributes if _is_public(str(key)))
 
 
+def tensors_in(found: Iterable[tuple[str, Any]]) -> Iterator[tuple[str, Tensor]]:
+    """The tensors that `search` found, and those in its modules, under their full names."""
+    for name, item in found:
+        if isinstance(item, Tensor):
+            yield name, item
+        else:
+            yield from [*item.named_parameters(name), *item.named_buffers(name)]
+
+
 def name_values(
-    recorder: Recorder, values: list[Value], roots: Iterable[tuple[str, Any]], ran: Iterable[Module]
+    recorder: Recorder,
+    values: list[Snapshot],
+    roots: Iterable[tuple[str, Any]],
+    ran: Iterable[Module],
 ) -> None:
     """Give each of `values` a name of its own, and a scope. `ran` are the modules seen running."""
     leaves = collections.Counter(value.name for value in values if not value.op)
     found = list(search((name, item) for name, item in roots if leaves[name] <= 1))
-    first_use: dict[Value, int] = {}
+    first_use: dict[Snapshot, int] = {}
     for value in reversed(values):
         first_use |= dict.fromkeys(value.parents, value.time)
     for name, item in found:
@@ -95,7 +103,7 @@ def name_values(
 
 
 def _name_parameters(
-    recorder: Recorder, values: set[Value], modules: list[tuple[str, Module]], ran: set[int]
+    recorder: Recorder, values: set[Snapshot], modules: list[tuple[str, Module]], ran: set[int]
 ) -> dict[int, str]:
     """Name what modules hold as `state_dict` would, and return a label for each module."""
     models, inside = [], set()  # largest first, so that a part of a model is no model of its own
@@ -122,7 +130,7 @@ def _name_parameters(
     return labels
 
 
-def _add_lists(values: list[Value], models: list[Module], ran: set[int]) -> None:
+def _add_lists(values: list[Snapshot], models: list[Module], ran: set[int]) -> None:
     """Put ops in the scope of a holder that never runs itself, such as a ModuleList.
 
     An op that runs between two of its members, such as an activation, joins it as well.
@@ -140,7 +148,7 @@ def _add_lists(values: list[Value], models: list[Module], ran: set[int]) -> None
             value.scope = before + value.scope[len(before) - 1 :]
 
 
-def _infer_scopes(recorder: Recorder, values: list[Value]) -> None:
+def _infer_scopes(recorder: Recorder, values: list[Snapshot]) -> None:
     """Without a forward pass to watch, an op belongs to the module whose parameter it uses.
 
     The ops of one call in the user's code stay together. Any other op belongs to the module around
@@ -153,7 +161,7 @@ def _infer_scopes(recorder: Recorder, values: list[Value]) -> None:
         value.scope = owned[0].scope if owned else ()
         if owned and len(owned) == len(value.parents):
             weights.add(value)
-    for _, group in itertools.groupby(ops, recorder.sites.__getitem__):
+    for _, group in itertools.groupby(ops, recorder.sites.get):
         call = list(group)
         if known := [value.scope for value in call if value.scope]:
             common = functools.reduce(shared, known)
@@ -162,7 +170,7 @@ def _infer_scopes(recorder: Recorder, values: list[Value]) -> None:
     anchors = [value.scope for value in ops]
     befores, afters = _carried(anchors), _carried(anchors[::-1])[::-1]
     for value, before, after in zip(ops, befores, afters):
-        code = recorder.sites[value][0]
+        code = recorder.sites.get(value, [...])[0]
         paths = [path[: i + 1] for path in (before, after) for i in range(len(path))]
         callers = [path for path in paths if getattr(path[-1].forward, "__code__", None) is code]
         between = shared(before, after) if before != after else before[:-1]
@@ -185,7 +193,7 @@ def shared(first: tuple[Any, ...], second: tuple[Any, ...]) -> tuple[Any, ...]:
     return tuple(pair[0] for pair in same)
 
 
-def _make_unique(values: list[Value]) -> None:
+def _make_unique(values: list[Snapshot]) -> None:
     """Number the nameless v1, v2..., and the later holders of a reused name x#2, x#3..."""
     taken = {value.name for value in values}
     spare = (f"v{i}" for i in itertools.count(1) if f"v{i}" not in taken)

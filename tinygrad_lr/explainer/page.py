@@ -14,7 +14,7 @@ import numpy as np
 from .account import NOT_KEPT, brief, number, rms
 from .drawing import MOST_BOXES, slope
 from .layout import Layout
-from .records import Share, Step, Value
+from .records import Share, Snapshot, Step
 from .why import alarm, broadcast, diagnose
 
 if TYPE_CHECKING:
@@ -90,7 +90,7 @@ class Gatherer:
         """A text's place in the table."""
         return self.texts.setdefault(text, len(self.texts))
 
-    def value(self, value: Value, layout: Layout) -> dict[str, Any]:
+    def value(self, value: Snapshot, layout: Layout) -> dict[str, Any]:
         """One box of the graph."""
         parents = layout.parents[value]
         is_leaf = value.requires_grad and not value.op
@@ -100,6 +100,7 @@ class Gatherer:
             "name": value.name,
             "named": value.named,
             "op": value.op,
+            "part": value.part,
             "expression": value.expression,
             "shape": value.shape,
             "tracked": value.requires_grad,
@@ -121,7 +122,8 @@ class Gatherer:
         """One step of the backward pass."""
         drawn = [share for share in step.shares if share.input in self.ids]
         return {
-            "value": self.ids[step.output],
+            "title": step.title,
+            "outputs": [self.ids[x] for x in step.outputs if x in self.ids],
             "totals": [(self.ids[share.input], self.array(share.total)) for share in drawn],
             "shares": [self.share(share) for share in step.shares[:MOST_SHARES]],
             "more": len(step.shares[MOST_SHARES:]),
@@ -146,7 +148,7 @@ class Gatherer:
 
     def layers(self) -> list[dict[str, Any]]:
         """The size of the gradient for each module that has parameters, and each other leaf."""
-        groups: dict[str, list[Value]] = {}
+        groups: dict[str, list[Snapshot]] = {}
         for leaf in self.story.values:
             if not leaf.op and leaf.grad is not None:
                 groups.setdefault(leaf.scope[-1] if leaf.scope else leaf.name, []).append(leaf)

@@ -7,29 +7,16 @@ import functools
 import inspect
 import re
 import textwrap
-from typing import Any
+from types import SimpleNamespace
+from typing import Any, NamedTuple
 
-from ..core.op import Body
+import numpy as np
+
+from ..backend.dispatch import READINGS
+from ..core.op import Body, Op
 from ..core.rules import Rule
 from ..core.sites import is_ours
 
-# The package's helpers, as the mathematics that they stand for.
-HELPERS = {
-    "keep": "({0}) * ({1})",
-    "total": "sum({0}, {1})",
-    "add.reduce": "sum({0}, {1})",
-    "total_of_products": "sum(({0}) * ({1}), {2})",
-    "minus_one_hot": "({0}) - one_hot({1})",
-    "as_rows": "{0}",
-    "_restored": "{0}",
-    "cast": "{0}",
-    "_count": "count({0}, {1})",
-    "_power": "({0}) ** ({1})",
-    "matmul": "({0}) @ ({1})",
-    "_mean": "mean({0}, {1})",
-    "matmul.forward": "({0}) @ ({1})",
-    "_softmax.forward": "softmax({0}, {1})",
-}
 LONGEST = 160  # a longer formula says less than the source does
 
 
@@ -47,14 +34,75 @@ def term(value: Any) -> str:
 
 def fill(formula: str, terms: dict[str, str]) -> str:
     """The formula with `terms` in place of its variables."""
-    # A name, perhaps with ".shape", that is no attribute, called function or keyword argument.
-    variable = r"(?<![\w.])[^\W\d]\w*(\.shape)?\b(?!\(|=[^=])"
-    return re.sub(variable, lambda name: terms.get(name[0], name[0]), formula)
+    # The longest of the names that is no attribute, called function or keyword argument.
+    names = "|".join(map(re.escape, sorted(terms, key=len, reverse=True)))
+    variable = rf"(?<![\w.])({names})(?![\w(]|=[^=])"
+    return re.sub(variable, lambda name: terms[name[0]], formula) if terms else formula
 
 
-def grad_name(rule: Rule) -> str:
-    """What the rule calls its incoming gradient."""
-    return rule.function.__code__.co_varnames[0]
+class Written:
+    """One use of a rule as its author wrote it: the function, and its arguments by their names."""
+
+    def __init__(self, op: Op, rule: Rule, grad: Any, saved: dict[str, Any]) -> None:
+        self.function, self.index, self.title = rule.function, rule.index, "rule"
+        self.context: dict[str, Any] = {}  # what a condition may read beside the arguments
+        grads = {_parameters(self.function)[0]: grad}
+        if kind := op.hints.get("written_as"):  # an autograd.Function, whose rule is its backward
+            self.function, self.title = kind.backward, f"{kind.__name__}.backward"
+            ctx, *names = _parameters(self.function)
+            call = saved["call"]
+            wanted = call.ctx.needs_input_grad
+            self.index = [i for i, tracked in enumerate(wanted) if tracked][rule.index]
+            self.context = {ctx: SimpleNamespace(needs_input_grad=wanted)}
+            grads = {name: x for name, x in zip(names, call.placed(grad)) if x is not None}
+            outputs, kept = call.placed(saved["out"]), iter(saved["saved_tensors"])
+            tensors = [
+                outputs[x] if isinstance(x, int) else next(kept)
+                for x in call.saved
+                if x is not None
+            ]
+            saved = {f"{ctx}.saved_tensors": tuple(tensors)}
+        elif rule.function.__code__.co_argcount <= len(saved):  # it was saved more than it names
+            saved = {name: saved[name] for name in _parameters(self.function)[1:]}
+        self.grads, self.saved = self._unpacked(grads), self._unpacked(saved)
+        self.context |= grads | saved
+
+    def _unpacked(self, given: dict[str, Any]) -> dict[str, Any]:
+        """With each array of a tuple under the name that the rule gives it, as in `q, r = out`."""
+        found: dict[str, Any] = {}
+        for name, value in given.items():
+            if isinstance(value, tuple) and value and hasattr(value[0], "dtype"):
+                names = _parse(self.function).unpacks.get(name)
+                found.update(zip(names or [f"{name}[{i}]" for i in range(len(value))], value))
+            else:
+                found[name] = value
+        return found
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        """All that it was called with."""
+        return self.grads | self.saved
+
+    def run(self, grad: Any) -> Any:
+        """What it gives for another gradient."""
+        found = self.function(grad, *list(self.context.values())[1:])
+        return np.asarray(found[self.index] if isinstance(found, (tuple, list)) else found)
+
+    def formula(self) -> str:
+        """What it returns, as one expression, following the branches that its arguments select."""
+        outcomes = []
+        for test, code in _parse(self.function).tests:
+            # A test that needs more than the rule's arguments stays in the formula.
+            with contextlib.suppress(Exception):
+                outcome = eval(code, self.function.__globals__, dict(self.context))
+                outcomes.append((test, bool(outcome)))
+        found = _formula(self.function, tuple(outcomes), self.index)
+        return found or f"{self.title}({', '.join(self.arguments)})"
+
+
+def _parameters(function: Body) -> tuple[str, ...]:
+    code = inspect.unwrap(function).__code__
+    return code.co_varnames[: code.co_argcount] or ("grad",)
 
 
 @functools.lru_cache(1024)
@@ -66,72 +114,81 @@ def source(function: Body) -> str | None:
         return None
 
 
-def formula(rule: Rule, known: dict[str, Any]) -> str:
-    """What the rule returns, as one expression, following the branches that `known` selects."""
-    outcomes = []
-    for test, code in _parse(rule.function)[1]:
-        # A test that needs more than the rule's arguments stays in the formula.
-        with contextlib.suppress(Exception):
-            outcomes.append((test, bool(eval(code, rule.function.__globals__, dict(known)))))
-    found = _formula(rule.function, tuple(outcomes))
-    return found or f"rule({', '.join([grad_name(rule), *rule.needs])})"
+class Parsed(NamedTuple):
+    """A function's statements."""
+
+    body: list[ast.stmt]
+    tests: list[tuple[str, Any]]  # the conditions that only read its arguments, and their code
+    unpacks: dict[str, list[str]]  # {"out": ["q", "r"]} for `q, r = out`
 
 
 @functools.lru_cache(1024)
-def _parse(function: Body) -> tuple[list[ast.stmt], list[tuple[str, Any]]]:
-    """The statements of a function, and the conditions in them that only read its arguments."""
+def _parse(function: Body) -> Parsed:
     try:
         nodes = list(ast.walk(ast.parse(source(function) or "")))
     except SyntaxError:  # a lambda in the middle of a longer statement
-        return [], []
+        nodes = []
     kind = ast.Lambda if function.__code__.co_name == "<lambda>" else ast.FunctionDef
     found: list[Any] = [node for node in nodes if isinstance(node, kind)]
     if len(found) != 1:
-        return [], []
+        return Parsed([], [], {})
     names = [node for node in nodes if isinstance(node, ast.Name)]
     assigned = {name.id for name in names if isinstance(name.ctx, ast.Store)}
     tests = [ast.unparse(node.test) for node in nodes if isinstance(node, (ast.If, ast.IfExp))]
     usable = [test for test in tests if assigned.isdisjoint(re.findall(r"\w+", test))]
     body = [ast.Return(found[0].body)] if kind is ast.Lambda else found[0].body
-    return body, [(test, compile(test, "<rule>", "eval")) for test in usable]
+    unpacks = {
+        ast.unparse(node.value): list(map(ast.unparse, node.targets[0].elts))
+        for node in nodes
+        if isinstance(node, ast.Assign) and isinstance(node.targets[0], (ast.Tuple, ast.List))
+    }
+    return Parsed(body, [(test, compile(test, "<rule>", "eval")) for test in usable], unpacks)
 
 
 @functools.lru_cache(1024)
-def _formula(function: Body, outcomes: tuple[tuple[str, bool], ...]) -> str | None:
-    """Walk the statements as far as the `return`. None if they are more than a formula can say."""
-    doc = (function.__doc__ or "").strip()
+def _formula(function: Body, outcomes: tuple[tuple[str, bool], ...], index: int) -> str | None:
+    """The rule's result, or the one at `index` of several. None if a formula cannot say it."""
+    result, doc = None, (function.__doc__ or "").strip()
     with contextlib.suppress(SyntaxError):  # a docstring that is a formula speaks for the code
-        if function.__code__.co_varnames[0] in doc:
-            return ast.unparse(ast.parse(doc, mode="eval"))
-    inliner = Inliner(dict(outcomes), HELPERS if is_ours(function.__code__) else {})
-    todo = copy.deepcopy(_parse(function)[0])
-    while todo:
-        match todo.pop(0):
-            case ast.Return(value=ast.expr() as value):
-                text = ast.unparse(inliner.visit(value))
-                return text if len(text) <= LONGEST else None
-            case ast.If(test, body, orelse) if ast.unparse(test) in inliner.outcomes:
-                todo[:0] = body if inliner.outcomes[ast.unparse(test)] else orelse
-            case ast.Assign([ast.Name(name)], value):
-                inliner.known[name] = inliner.visit(value)
-            case ast.Assign([ast.Tuple(names)], ast.Tuple(values)):
-                inliner.known |= dict(zip(map(ast.unparse, names), map(inliner.visit, values)))
-            case ast.Expr(ast.Constant()):
-                pass
-            case _:
-                break
-    return None
+        if any(name in doc for name in _parameters(function)[:1]):
+            result = ast.parse(doc, mode="eval").body
+    result = result or Inliner(function, dict(outcomes)).result()
+    if isinstance(result, (ast.Tuple, ast.List)):
+        result = result.elts[index] if index < len(result.elts) else None
+    text = ast.unparse(result) if result else ""
+    return text if 0 < len(text) <= LONGEST else None
 
 
 class Inliner(ast.NodeTransformer):
     """Writes out local variables and helpers, takes known branches, and drops "np."."""
 
-    def __init__(self, outcomes: dict[str, bool], helpers: dict[str, str]) -> None:
-        self.outcomes, self.helpers = outcomes, helpers
+    def __init__(self, function: Body, outcomes: dict[str, bool]) -> None:
+        self.function, self.outcomes = function, outcomes
         self.known: dict[str, ast.expr] = {}
 
+    def result(self) -> ast.expr | None:
+        """Walk the statements as far as the `return`."""
+        todo = copy.deepcopy(_parse(self.function).body)
+        while todo:
+            match todo.pop(0):
+                case ast.Return(value=ast.expr() as value):
+                    return self.visit(value)
+                case ast.If(test, body, orelse) if ast.unparse(test) in self.outcomes:
+                    todo[:0] = body if self.outcomes[ast.unparse(test)] else orelse
+                case ast.Assign(names, value) if all(isinstance(x, ast.Name) for x in names):
+                    self.known |= dict.fromkeys(map(ast.unparse, names), self.visit(value))
+                case ast.Assign([ast.Tuple(names)], ast.Tuple(values)):
+                    self.known |= dict(zip(map(ast.unparse, names), map(self.visit, values)))
+                case ast.Assign([ast.Tuple() | ast.List()], ast.Name() | ast.Attribute()):
+                    pass  # the parts of an argument keep these names
+                case ast.Expr(ast.Constant()):
+                    pass
+                case _:
+                    break
+        return None
+
     def visit_Name(self, node: ast.Name) -> ast.AST:
-        return self.known.get(node.id, node)
+        return self.known.get(node.id) or ast.Name(node.id.lstrip("_") or node.id)
 
     def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
         library = ast.unparse(node.value) in ("np", "numpy", "math", "backend", "np.linalg")
@@ -144,11 +201,25 @@ class Inliner(ast.NodeTransformer):
         return self.visit(node.body if taken else node.orelse)
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
+        template = self._reading_of(node)
         self.generic_visit(node)
         match node.func:  # in our own rules, reshaping a result is mere bookkeeping
-            case ast.Attribute(ast.BinOp() as result, "reshape") if self.helpers:
+            case ast.Attribute(ast.BinOp() as result, "reshape") if is_ours(self.function.__code__):
                 return result
-        template = self.helpers.get(ast.unparse(node.func))
         if not template or template.count("{") > len(node.args):
             return node
         return ast.parse(template.format(*map(ast.unparse, node.args)), mode="eval").body
+
+    def _reading_of(self, call: ast.Call) -> str | None:
+        """What a helper says that it stands for, by `backend.reads_as`; or an op's own name."""
+        first, *attributes = ast.unparse(call.func).removesuffix(".forward").split(".")
+        found = self.function.__globals__.get(first)
+        for name in attributes:
+            found = inspect.getattr_static(found, name, None)
+        if isinstance(found, Op):
+            symbol, places = (
+                found.hints.get("operator"),
+                [f"({{{i}}})" for i in range(len(call.args))],
+            )
+            return f" {symbol} ".join(places) if symbol else f"{found.name}({', '.join(places)})"
+        return READINGS.get(found) if inspect.isfunction(found) else None

@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import bisect
 import collections
 import itertools
 import math
+import operator
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from ..autograd.anomaly import BAD_INPUT, MASKED, OVERFLOW, flaw, is_masked, usual_fix
+from ..autograd.walks import ancestors
+from ..backend import stretched_axes
 from .account import describe, rms
 from .recorder import SECOND_FORM
-from .records import Share, Value
+from .records import Share, Snapshot
 
 if TYPE_CHECKING:
     from .story import Story
@@ -26,26 +30,12 @@ CUTS = {
     "integer": "holds integers or booleans, which have no slope: use a smooth stand-in, such as "
     "sigmoid or softmax",
 }
-_STOPS = {
-    "relu": "the ReLU is dead where its input is not positive, and passes nothing back there. If "
-    "that holds for every sample, try leaky_relu, a lower learning rate or other initial weights",
-    "sigmoid tanh softmax erf": "it is saturated: its input is so large that the curve is flat "
-    "there. Scale the inputs, start from smaller weights, or use a loss that takes logits",
-    "where": "its mask chose the other branch there",
-    "dropout": "it dropped those elements on this pass",
-    "clamp": "its input is outside the limits there, where the result is constant",
-    "maximum minimum amax amin max_pool": "only the element that wins gets a gradient",
-    "slice index nll_loss": "only the elements that were selected get a gradient",
-    "assign": "what was overwritten has no effect on the result",
-    "sign floor ceil round floor_divide": "it is a step function, flat wherever it has a slope",
-}
-STOPS = {name: reason for names, reason in _STOPS.items() for name in names.split()}
 
 
-def diagnose(story: Story, value: Value, name: str) -> list[str]:
+def diagnose(story: Story, value: Snapshot, name: str) -> list[str]:
     """Paragraphs on the gradient of `value`."""
     if value.grad is None:
-        return [f"{name} gets no gradient, so its .grad stays None.", *_missing(story, value)]
+        return [f"{name} gets no gradient, so its .grad stays None.", *missing(story, value)]
     lines = [f"The gradient of {story.output.name} with respect to {name}: {describe(value.grad)}."]
     lines += _uses(value)
     if flaw(value.grad):
@@ -56,6 +46,11 @@ def diagnose(story: Story, value: Value, name: str) -> list[str]:
         lines += _zeros(value)
     if value.grad.any() and not flaw(value.grad) and not TINY < rms(value.grad) < HUGE:
         lines += _scale(value)
+    if value.held is not None and value.held.any() and not _is_about(value.held, value.grad):
+        lines.append(
+            f"That is this pass alone. Its .grad holds {describe(value.held)}, as backward() adds "
+            "to what earlier passes left there. To start afresh, clear it first with zero_grad()."
+        )
     if value.op and value.uses:
         lines.append(
             f"{name} is not a leaf: it comes from {_at(value)}. So backward() leaves its "
@@ -64,11 +59,17 @@ def diagnose(story: Story, value: Value, name: str) -> list[str]:
     return lines
 
 
+def _is_about(first: Any, second: Any) -> bool:
+    """Whether two gradients differ by rounding at most."""
+    with np.errstate(all="ignore"):
+        return not rms(first - second) > 1e-4 * rms(second)
+
+
 class Alarm(NamedTuple):
     """A NaN or an infinity in the result or in a gradient, and the value where it began."""
 
     summary: str
-    value: Value
+    value: Snapshot
     backward: bool  # whether it began in the rule of that value's op
     cause: list[str]
 
@@ -101,14 +102,14 @@ def broadcast(share: Share) -> str:
     return f"it was {verb} each of the {count} {places}, so their gradients are summed"
 
 
-def _at(value: Value) -> str:
+def _at(value: Snapshot) -> str:
     if not value.op:
         return f"`{value.name}`"
     made = f"`{value.name} = {value.expression}`" if value.name else value.op
     return f"{made} at {value.line.place}" if value.line else made
 
 
-def _blame(sentence: str, value: Value, *advice: str) -> list[str]:
+def _blame(sentence: str, value: Snapshot, *advice: str) -> list[str]:
     """A finding, with the source line that it is about."""
     quoted = [f"  `{value.line.text}`"] if value.line and value.line.text else []
     return [sentence, *quoted, *filter(None, advice)]
@@ -120,7 +121,7 @@ def _rule(share: Share) -> str:
     return f"`{share.named}`"
 
 
-def _uses(value: Value) -> list[str]:
+def _uses(value: Snapshot) -> list[str]:
     if not value.uses:
         return ["The backward pass starts here."]
     count = len(value.uses)
@@ -138,7 +139,7 @@ def _uses(value: Value) -> list[str]:
     return lines
 
 
-def _missing(story: Story, value: Value) -> list[str]:
+def missing(story: Story, value: Snapshot) -> list[str]:
     """Why no gradient arrived: a cut before the value, a cut after it, or no path at all."""
     hidden = f"The graph alone cannot show a detach() or no_grad: to find one, use {SECOND_FORM}."
     if not value.requires_grad:
@@ -148,36 +149,25 @@ def _missing(story: Story, value: Value) -> list[str]:
             "It does not require grad. Make it, or what it comes from, with requires_grad=True."
         )
         return [advice] if story.has_forward else [advice, hidden]
-    if cut := _cut_after(story, value):
+    if cut := cut_after(story, value):
         return _blame(f"It leads to {story.output.name}, but {_at(cut)} {CUTS[cut.cut]}.", cut)
     unseen = "Check that it is used, and not by way of item(), numpy() or tl.tensor(...)."
     return [f"It is not connected to {story.output.name}.", unseen if story.has_forward else hidden]
 
 
-def _cut_before(value: Value) -> Value | None:
-    """A cut at the value itself, or among those that it came from."""
-    stack, seen = [value], {value}
-    while stack:
-        earlier = stack.pop()
-        if earlier.cut:
-            return earlier
-        new = [x for x in earlier.parents if x not in seen]
-        seen.update(new)
-        stack += new
-    return None
+def _cut_before(value: Snapshot) -> Snapshot | None:
+    """The latest cut at the value itself, or among those that it came from."""
+    earlier = ancestors([value], parents=operator.attrgetter("parents"))
+    return next((x for x in reversed(earlier) if x.cut), None)
 
 
-def _cut_after(story: Story, value: Value) -> Value | None:
+def cut_after(story: Story, value: Snapshot) -> Snapshot | None:
     """The first cut among the values made from this one. A detach or no_grad is blamed first."""
-    reached = {value}
-    for later in story.values:
-        if reached.intersection(later.parents):
-            reached.add(later)
-    cuts = [x for x in reached if x.cut]
+    cuts = [x for x in (value, *story.after(value)) if x.cut]
     return min(cuts, key=lambda x: (x.cut == "integer", x.time), default=None)
 
 
-def _path(value: Value, score: Callable[[Any], Any] = rms) -> Iterator[Share]:
+def _path(value: Snapshot, score: Callable[[Any], Any] = rms) -> Iterator[Share]:
     """From a value to the output, along the use whose gradient has the highest score."""
     while value.uses:
         uses = value.uses
@@ -186,29 +176,61 @@ def _path(value: Value, score: Callable[[Any], Any] = rms) -> Iterator[Share]:
         value = share.step.output
 
 
-def _stopper(value: Value) -> Share | None:
-    """The step that put most of the zeros into a value's gradient."""
-    gains = {}
+def _stopper(value: Snapshot) -> tuple[Share, int] | None:
+    """The step that is enough to cause most zeros of a value's gradient, and how many it causes.
+
+    A step is tried by sending it a gradient that has no zeros, and seeing which zeros still come.
+    """
+    path: list[Share] = []
     for share in _path(value):
-        incoming = _zero_part(share.step.grad)
-        gains[share] = _zero_part(share.grad) - incoming
-        if not incoming or (incoming < 1 and not value.grad.any()):
+        path.append(share)
+        if share.step.grad.all():
             break
-    return max((share for share in gains if gains[share] > 0), key=gains.__getitem__, default=None)
+
+    def zeros_from(count: int) -> int:
+        return int(np.sum((_sent(path[:count]) == 0) & (value.grad == 0))) if count else 0
+
+    if not (most := zeros_from(len(path))):
+        return None
+    count = bisect.bisect_left(range(len(path)), most / 2, key=zeros_from)
+    return path[count - 1], zeros_from(count) - zeros_from(count - 1)
 
 
-def _zero_part(array: Any) -> float:
-    return np.sum(array == 0) / max(array.size, 1)
+def _sent(path: list[Share]) -> Any:
+    """What a gradient with no zeros would become on its way down these steps."""
+    grad = np.random.default_rng(0).uniform(1, 2, path[-1].step.grad.shape)
+    for share in reversed(path):
+        if share.step.output.part is not None or share.step.output.hint("written_as"):
+            grad = share.grad.astype(np.float64)  # it takes more than one gradient: as it was, then
+            continue
+        with np.errstate(all="ignore"):
+            raw = share.rule.run(np.asarray(grad, share.step.grad.dtype))
+            axes = stretched_axes(share.input.shape, raw.shape)
+            grad = np.nan_to_num(raw.sum(axes).reshape(share.input.shape), nan=0)
+            grad = grad / (np.abs(grad).max(initial=0) or 1)  # it is only the zeros that count
+    return grad
 
 
-def _zeros(value: Value) -> list[str]:
+def _zeros(value: Snapshot) -> list[str]:
     count, size = np.sum(value.grad == 0), value.grad.size
     start = "It is zero" if count == size else f"It is zero in {count} of {size} elements"
-    if share := _stopper(value):
+    if found := _stopper(value):
+        share, caused = found
         stop, given = share.step.output, share.step.grad
-        if rms(given) < np.finfo(given.dtype).tiny:
-            return [f"{start}: it has shrunk below what {given.dtype} can hold.", *_scale(stop)]
-        return _blame(f"{start}. The gradient stops at {_at(stop)}: {_reason(share)}.", stop)
+        start += f". For {caused} of them, the" if caused < count else ". The"
+        lines = _blame(f"{start} gradient stops at {_at(stop)}: {_reason(share)}.", stop)
+        if not given.any():
+            also = f"Mending that alone would not help, as {stop.name} gets no gradient either."
+            return [*lines, also, *_zeros(stop)]
+        return (
+            [*lines, stop.hint("remedy")] if not share.grad.any() and stop.hint("remedy") else lines
+        )
+    for share in _path(value):
+        if 0 < rms(given := share.step.grad) < np.finfo(given.dtype).tiny * 1e3:
+            shrunk = f"{start}: it has shrunk below what {given.dtype} can hold."
+            return [shrunk, *_scale(share.step.output)]
+        if share.summed_axes and share.raw.all() and not share.grad.all():
+            return [f"{start}: the gradients along the broadcast axes cancel."]
     for x in [value, *(share.step.output for share in _path(value))]:
         if x.uses and not x.grad.all() and not x.uses[-1].total.all() and len(x.uses) > 1:
             return [f"{start}, because the gradients from the uses of {x.name} cancel."]
@@ -216,19 +238,17 @@ def _zeros(value: Value) -> list[str]:
 
 
 def _reason(share: Share) -> str:
-    if share.step.op in STOPS and share.step.operation.built_in:
-        return STOPS[share.step.op]
+    if reason := share.step.output.hint("stops"):
+        return reason
     for name, label in share.labels.items():
         if not share.saved[name].any():
             return f"its rule is {_rule(share)}, and {label} is zero"
-        if share.step.op in ("mul", "linear", "matmul") and not share.saved[name].all():
+        if not share.saved[name].all():
             return f"its rule is {_rule(share)}, and the zeros in {label} act as a mask"
-    if share.summed_axes and share.raw.all():
-        return "the gradients along the broadcast axes cancel"
     return f"its rule, {_rule(share)}, gives zero there"
 
 
-def _scale(value: Value) -> list[str]:
+def _scale(value: Snapshot) -> list[str]:
     """Which kind of op did most to make a gradient tiny or huge."""
     tiny = rms(value.grad) <= TINY
     sign = -1 if tiny else 1
@@ -243,9 +263,8 @@ def _scale(value: Value) -> list[str]:
     op, powers = max(factors.items(), key=lambda item: sum(item[1].values()))
     worst = max(powers, key=powers.__getitem__)
     reason = f"its rule is `{worst.named}`"
-    if tiny and op in STOPS:
-        steep = op in ("sigmoid", "tanh") and powers[worst] < 1.3
-        reason = "its slope is below 1. Try ReLU or residual connections" if steep else STOPS[op]
+    if tiny and (flat := worst.step.output.hint("stops")):
+        reason = (powers[worst] < 1.3 and worst.step.output.hint("shrinks")) or flat
     elif tiny and not worst.labels and worst.grad.size < worst.step.grad.size:
         reason = "the terms that it adds up there cancel"
     elif sizes := [f"{x} is about {rms(worst.saved[k]):.2g}" for k, x in worst.labels.items()]:
@@ -261,7 +280,7 @@ def _severity(*arrays: Any) -> int:
     return [None, "infinity", "NaN"].index(flaw(*arrays))
 
 
-def _first_spoiled(value: Value) -> Share | None:
+def _first_spoiled(value: Snapshot) -> Share | None:
     """Follow a NaN or an infinity up the backward pass, to the step that was given none."""
     for share in _path(value, _severity):
         if not (flaw(share.grad) and flaw(share.step.grad)):
@@ -269,7 +288,7 @@ def _first_spoiled(value: Value) -> Share | None:
     return None
 
 
-def _spoiled_gradient(value: Value) -> list[str]:
+def _spoiled_gradient(value: Snapshot) -> list[str]:
     """Where a gradient became NaN or infinite, and what to do about it."""
     culprit = _first_spoiled(value)
     if culprit is None:
@@ -283,7 +302,7 @@ def _spoiled_gradient(value: Value) -> list[str]:
     )
     masked = []
     if is_masked(step.grad, culprit.raw) and (mask := _stopper(step.output)):
-        branch = f"This is a masked branch: {_at(mask.step.output)} sends it a gradient of 0."
+        branch = f"This is a masked branch: {_at(mask[0].step.output)} sends it a gradient of 0."
         masked = [f"{branch} {MASKED}"]
     if spoiled := [x for x in (step.output, *step.output.parents) if flaw(x.array)]:
         return [*_origin(spoiled[0]), found, *masked]
@@ -291,7 +310,7 @@ def _spoiled_gradient(value: Value) -> list[str]:
     return _blame(found, step.output, *advice)
 
 
-def _sources(value: Value) -> list[Value]:
+def _sources(value: Snapshot) -> list[Snapshot]:
     """Follow a NaN or an infinity up the forward pass, to the op that was given none."""
     chain = [value]
     while spoiled := [x for x in chain[-1].parents if flaw(x.array)]:
@@ -299,12 +318,12 @@ def _sources(value: Value) -> list[Value]:
     return chain
 
 
-def _origin(value: Value) -> list[str]:
+def _origin(value: Snapshot) -> list[str]:
     """Where a value became NaN or infinite, and what to do about it."""
     chain, later = _sources(value), []
     for made, given in itertools.pairwise(chain):
         if flaw(made.array) == "NaN" and flaw(given.array) == "infinity":
-            fix = made.advice
+            fix = made.hint("advice")
             later = _blame(f"{_at(made)} then turns that infinity into NaN.", made, fix)
     value = chain[-1]
     kind = flaw(value.array)
@@ -313,6 +332,8 @@ def _origin(value: Value) -> list[str]:
     if any(x.array is None for x in value.parents) or ... in value.inputs.values():
         found = f"The earliest {kind} that the graph kept is in {_at(value)}."
         return _blame(found, value, f"To find where it began, use {SECOND_FORM}.", *later)
-    fix = "" if flaw(*value.inputs.values()) else value.advice or OVERFLOW  # as in a mask of -inf
+    fix = (
+        "" if flaw(*value.inputs.values()) else value.hint("advice") or OVERFLOW
+    )  # as in a -inf mask
     found = f"In the forward pass, {kind} first appears in {_at(value)}."
     return _blame(found, value, fix, *later)

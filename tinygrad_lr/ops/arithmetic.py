@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from .. import backend
-from ..backend import Array
+from ..backend import Array, reads_as
 from ..core.op import apply, op
 from ..core.tensor import Tensor
 from .declare import answers, infix, method, method_as, method_in_place
@@ -154,6 +154,7 @@ def pow(input: Array, exponent: Array) -> Array:
     return out
 
 
+@reads_as("({0}) ** ({1})")
 def _power(base: Array, exponent: Array) -> Array:
     if type(exponent) in (int, float) and exponent in (2, 3):  # far quicker than np.power
         return base * base if exponent == 2 else base * base * base
@@ -205,7 +206,13 @@ def remainder_grad_other(grad: Array, input: Array, other: Array, out: Array) ->
 @answers(np.floor_divide)
 @infix
 @method_in_place
-@op(operator="//", integers=True, domain={"other": POSITIVE}, advice=DIVISOR)
+@op(
+    operator="//",
+    integers=True,
+    domain={"other": POSITIVE},
+    advice=DIVISOR,
+    stops="it is a step function",
+)
 def floor_divide(input: Array, other: Array) -> Array:
     """input // other"""
     return input // _divisor(input, other)

@@ -36,7 +36,7 @@ def replace_grad_value(grad: Array, axes: Shape, indices: list[Array]) -> Array:
     return select_last(grad, axes, indices)
 
 
-@op(integers=True, put_back=_replace)
+@op(integers=True, put_back=_replace, stops="only the elements that were selected get a gradient")
 def _index(input: Array, axes: Shape, *indices: Array) -> Array:
     return backend.select(input, axes, indices)
 
@@ -92,7 +92,8 @@ def _as_index(index: Any, input: Tensor) -> Tensor:
 def getitem(self: Tensor, key: Any) -> Tensor:
     """`x[key]`: a view for integers and slices, and a copy for tensors, lists and masks."""
     if type(key) is int and self.ndim:
-        if self._node is None and type(self._array) is np.ndarray and not mode.watchers:
+        seen = mode.watchers and any(watcher.wants_every_op for watcher in mode.watchers)
+        if self._node is None and type(self._array) is np.ndarray and not seen:
             return link_view(wrap(self._array[key, ...]), _slice, self, ((key, ...),))  # a sample
         return make_view(_slice, self, (key, ...))
     if type(key) is Tensor and key.dtype == np.int64 and key.ndim and self.ndim:  # x[rows]

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import backend
-from ..backend import Array, Shape, conveniences, shortcuts
+from ..backend import Array, Shape, conveniences, reads_as, shortcuts
 from ..core.op import apply, op
 from ..core.tensor import Tensor, wrap
 from .creation import arange, eye
@@ -58,6 +58,7 @@ def matmul_grad_other(grad: Array, input: Array, other_shape: Shape) -> Array:
     return as_rows(input).T @ as_rows(grad) if len(other_shape) == 2 else input.mT @ grad
 
 
+@reads_as("{0}")
 def as_rows(x: Array) -> Array:
     """A matrix with a row for each position on the leading axes."""
     return x if x.ndim == 2 else x.reshape((math.prod(x.shape[:-1]), x.shape[-1]))

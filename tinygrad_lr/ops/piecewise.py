@@ -15,6 +15,16 @@ __all__ = [
     "abs", "absolute", "ceil", "clamp", "clip", "floor", "masked_fill", "maximum", "minimum",
     "relu", "round", "sign", "trunc", "where",
 ]  # fmt: skip
+OFF = (
+    "a ReLU passes nothing back where its input is not positive. Such zeros are no fault, unless "
+    "a unit is off for all inputs, which tl.watch counts"
+)
+DEAD = (
+    "On this pass the ReLU is dead altogether. If it stays so, try leaky_relu, a lower learning "
+    "rate or other initial weights."
+)
+WINNER = "only the element that wins gets a gradient"
+STEP = "it is a step function, flat wherever it has a slope"
 
 
 @answers(np.absolute, np.fabs)
@@ -32,7 +42,7 @@ def abs_grad(grad: Array, input: Array) -> Array:
 
 
 @method_in_place
-@op(integers=True)
+@op(integers=True, stops=OFF, remedy=DEAD)
 def relu(input: Array) -> Array:
     """max(input, 0)"""
     return at_least_zero(input)
@@ -45,7 +55,7 @@ def relu_grad(grad: Array, out: Array) -> Array:
 
 @answers(np.maximum)
 @method
-@op(integers=True)
+@op(integers=True, stops=WINNER)
 def maximum(input: Array, other: Array) -> Array:
     """The larger of each pair. A tie shares the gradient."""
     return np.maximum(input, other)
@@ -53,7 +63,7 @@ def maximum(input: Array, other: Array) -> Array:
 
 @answers(np.minimum)
 @method
-@op(integers=True)
+@op(integers=True, stops=WINNER)
 def minimum(input: Array, other: Array) -> Array:
     """The smaller of each pair. A tie shares the gradient."""
     return np.minimum(input, other)
@@ -79,7 +89,7 @@ def _limits(draw: Any) -> tuple[Any, ...]:
 
 @method_as("clip")
 @method_in_place
-@op(integers=True, sample=_limits)
+@op(integers=True, sample=_limits, stops="it is constant where its input is outside the limits")
 def clamp(input: Array, min: Array = None, max: Array = None) -> Array:
     """`input`, raised to at least `min` and then lowered to at most `max`."""
     if min is None and max is None:
@@ -105,7 +115,7 @@ def clamp_grad_max(grad: Array, input: Array, min: Array, max: Array) -> Array:
     return keep(grad, input > max if min is None else (input > max) | (min > max))
 
 
-@op(integers=True)
+@op(integers=True, stops="its mask chose the other branch there")
 def _where(condition: Array, input: Array, other: Array) -> Array:
     for number, beside in ((input, other), (other, input)):
         if type(number) is int and getattr(beside, "dtype", np.dtype(float)).kind in "iu":
@@ -159,7 +169,7 @@ def _whole(round: Any, input: Array) -> Array:
 
 @answers(np.sign)
 @method_in_place
-@op(integers=True)
+@op(integers=True, stops=STEP)
 def sign(input: Array) -> Array:
     """-1, 0 or 1."""
     return np.copy(input) if input.dtype.kind == "b" else np.sign(input)
@@ -167,7 +177,7 @@ def sign(input: Array) -> Array:
 
 @answers(np.floor)
 @method_in_place
-@op(integers=True)
+@op(integers=True, stops=STEP)
 def floor(input: Array) -> Array:
     """Rounded down."""
     return _whole(np.floor, input)
@@ -175,7 +185,7 @@ def floor(input: Array) -> Array:
 
 @answers(np.ceil)
 @method_in_place
-@op(integers=True)
+@op(integers=True, stops=STEP)
 def ceil(input: Array) -> Array:
     """Rounded up."""
     return _whole(np.ceil, input)
@@ -183,7 +193,7 @@ def ceil(input: Array) -> Array:
 
 @answers(np.rint)
 @method_in_place
-@op(integers=True, sample=lambda draw: (*draw.operands(1), draw.pick(0, 1, -1)))
+@op(integers=True, stops=STEP, sample=lambda draw: (*draw.operands(1), draw.pick(0, 1, -1)))
 def round(input: Array, decimals: int = 0) -> Array:
     """Rounded to the nearest, and halves to the even neighbour."""
     return np.round(input, decimals) if decimals else _whole(np.rint, input)

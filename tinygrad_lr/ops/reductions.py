@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..backend import Array, Shape, cast, keep, total
+from ..backend import Array, Shape, cast, keep, reads_as, total
 from ..backend.primitives import along, reduce
 from ..backend.shortcuts import total_of_products
 from ..core.op import Op, apply, op
@@ -21,6 +21,7 @@ __all__ = [
 MASKED_ROW = "Leave one finite score in each row: a mask must not hide a whole row."
 
 
+@reads_as("{0}")
 def _restored(x: Array, shape: Shape, axes: Shape) -> Array:
     """A reduced array with its reduced axes back, at size 1, so that it broadcasts."""
     return x.reshape(tuple(1 if axis in axes else n for axis, n in enumerate(shape)))
@@ -128,12 +129,12 @@ def prod(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: Any =
     return out.to(dtype=dtype)
 
 
-@op(integers=True)
+@op(integers=True, stops="only the largest element gets a gradient")
 def _amax(input: Array, axes: Shape, keepdim: bool) -> Array:
     return reduce(input, "max", axes, keepdim)
 
 
-@op(integers=True)
+@op(integers=True, stops="only the smallest element gets a gradient")
 def _amin(input: Array, axes: Shape, keepdim: bool) -> Array:
     return reduce(input, "min", axes, keepdim)
 
@@ -278,7 +279,9 @@ def _top(x: Array, axes: Shape) -> Array:
     return total(x, axes, True) if 0 in x.shape else reduce(x, "max", axes, True)
 
 
-@op(advice=MASKED_ROW)
+@op(
+    advice=MASKED_ROW, stops="it is saturated: one score is so far above the rest that it takes all"
+)
 def _softmax(input: Array, axes: Shape) -> Array:
     powers = np.exp(input - _top(input, axes))
     return powers / total(powers, axes, True)

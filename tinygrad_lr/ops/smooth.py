@@ -27,6 +27,11 @@ GROWTH = (
     "cannot overflow."
 )
 ARC = "Keep its input strictly between -1 and 1, as in x.clamp(-1 + 1e-6, 1 - 1e-6)."
+SATURATED = (
+    "it is saturated: its input is so large that the curve is flat there. Scale the inputs, start "
+    "from smaller weights, or use a loss that takes logits"
+)
+GENTLE = "its slope is below 1. Try ReLU or residual connections"
 
 
 @answers(np.square)
@@ -303,7 +308,7 @@ def atanh_grad(grad: Array, input: Array) -> Array:
 
 @answers(np.tanh)
 @method_in_place
-@op
+@op(stops=SATURATED, shrinks=GENTLE)
 def tanh(input: Array) -> Array:
     """sinh(input) / cosh(input): an S-curve from -1 to 1."""
     return np.tanh(input)
@@ -315,7 +320,7 @@ def tanh_grad(grad: Array, out: Array) -> Array:
 
 
 @method_in_place
-@op
+@op(stops=SATURATED, shrinks=GENTLE)
 def sigmoid(input: Array) -> Array:
     """1 / (1 + exp(-input)): an S-curve from 0 to 1."""
     return 1 / (1 + np.exp(-input))
@@ -328,7 +333,7 @@ def sigmoid_grad(grad: Array, out: Array) -> Array:
 
 @answers(backend.erf)
 @method
-@op
+@op(stops=SATURATED)
 def erf(input: Array) -> Array:
     """The error function: 2 / sqrt(pi) times the integral of exp(-t**2) from 0 to input."""
     return backend.erf(input)

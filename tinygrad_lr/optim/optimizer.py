@@ -11,7 +11,7 @@ from .. import backend
 from ..backend import Array
 from ..core.graph import call_site
 from ..core.memory import note_write
-from ..core.mode import quiet
+from ..core.mode import mode, quiet
 from ..core.tensor import Tensor, wrap
 from ..nn.staleness import check_fresh, lend
 from ..ops.grad_modes import enable_grad
@@ -69,6 +69,8 @@ class Optimizer:
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Update each parameter that has a gradient. A `closure` runs first, and gives the loss."""
         loss = None if closure is None else enable_grad()(closure)()
+        for watcher in mode.watchers:
+            watcher.stepping(self)
         written = quiet.copy().run(self._update_all)
         if self.state:
             written += [

@@ -15,7 +15,7 @@ from ..core.op import op
 Key = tuple[Any, ...]
 
 
-@op(integers=True)
+@op(integers=True, stops="what was overwritten has no effect on the result")
 def _assign(input: Array, value: Array, key: Key) -> Array:
     return backend.assign(input, value, key)
 
@@ -30,7 +30,7 @@ def assign_grad_value(grad: Array, key: Key) -> Array:
     return grad[key]
 
 
-@op(integers=True, put_back=_assign)
+@op(integers=True, put_back=_assign, stops="only the elements that were selected get a gradient")
 def _slice(input: Array, key: Key) -> Array:
     return input[key]
 

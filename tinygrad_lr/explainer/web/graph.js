@@ -263,17 +263,18 @@ function write(element, text) {
 }
 
 function paint() {
-  const now = frames[state.frame].value, lit = now && boxOf(now), picked = state.picked && boxOf(state.picked);
+  const now = frames[state.frame].value, picked = state.picked && boxOf(state.picked);
+  const active = frames[state.frame].step?.outputs ?? (now ? [now] : []), lit = active.map(boxOf);
   classify($("graph"), { backward: state.frame >= turn, dense: extent.right - extent.left > DENSE }, "");
   for (const box of boxes.values()) {
     const { value, marked } = box, pending = value.born > state.frame;
-    classify(box.element, { pending: pending && box !== lit, current: box === lit, picked: box === picked, marked }, `box ${box.kind}`);
+    classify(box.element, { pending: pending && !lit.includes(box), current: lit.includes(box), picked: box === picked, marked }, `box ${box.kind}`);
     write(box.number, pending ? "" : valueText(value));
     write(box.gradient, gradientText(gradientNow(value)));
   }
   for (const edge of edges) {
     const flowed = edge.parent.grad !== null && edge.users.some((user) => user.visited <= state.frame);
-    const current = edge.users.includes(now) && (state.frame < turn || flowed);
+    const current = edge.users.some((user) => active.includes(user)) && (state.frame < turn || flowed);
     const constant = !edge.parent.tracked || !edge.users[0].tracked;
     classify(edge.element, { flowed, current, constant, pending: edge.users[0].born > state.frame }, "edge");
     if (edge.label) classify(edge.label, { flowed, current }, "slope");

@@ -3,11 +3,11 @@
 const derivative = (name) => `∂${output.name}/∂${name}`;
 const why = (value) => words(value.why?.map((id) => texts[id]));
 
-function heading(kicker, value) {
+function heading(kicker, value, title = value.op ? `${value.name} = ${value.expression}` : value.name) {
   const where = [texts[value.place], texts[value.scope.at(-1)]].filter((part) => part).join(" · in ");
   return [
     html("div", "kicker", kicker),
-    html("h2", "", value.op ? `${value.name} = ${value.expression}` : value.name),
+    html("h2", "", title),
     where && html("div", "source", html("span", "hint", where), html("code", "", texts[value.line])),
     value === values[data.alarm?.value] && html("div", "card alarm", words(data.alarm.cause)),
   ];
@@ -77,8 +77,8 @@ function showHook({ value }) {
 }
 
 function showBackward({ value, step, number }) {
-  return [heading(`Backward · step ${number} of ${steps.length}`, value),
-    figures(figure(`grad = ${derivative(value.name)}`, value.grad, "grad")),
+  return [heading(`Backward · step ${number} of ${steps.length}`, value, step.title),
+    figures(step.outputs.map((x) => figure(`grad${x.part === null ? "" : `[${x.part}]`} = ${derivative(x.name)}`, x.grad, "grad"))),
     step.shares.map(shareCard), step.more && html("p", "hint", `And ${count(step.more, "more input")}: see story.steps.`)];
 }
 

@@ -20,10 +20,11 @@ for (const value of values) {
 const turn = addFrame({ kind: "seed", value: output });
 if (output.grad !== null) output.arrivals.push([turn, output.beforeHook ?? output.grad]);
 steps.forEach((step, i) => {
-  const value = values[step.value];
-  addHook(value);
-  value.visited = addFrame({ kind: "backward", value, step, number: i + 1 });
-  for (const [to, total] of step.totals) values[to].arrivals.push([value.visited, total]);
+  step.outputs = step.outputs.map((id) => values[id]);
+  step.outputs.forEach(addHook);
+  const [value] = step.outputs, frame = addFrame({ kind: "backward", value, step, number: i + 1 });
+  for (const made of step.outputs) made.visited = frame;
+  for (const [to, total] of step.totals) values[to].arrivals.push([frame, total]);
 });
 values.filter((value) => !value.op).forEach(addHook);
 addFrame({ kind: "end" });

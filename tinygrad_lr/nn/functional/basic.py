@@ -75,7 +75,7 @@ def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
     return wrap(matches(check_range(labels, 0, classes, "label"), classes)).long()
 
 
-@op
+@op(stops="it dropped those elements on this pass")
 def _dropout(input: Array, kept: Array, scale: float) -> Array:
     return keep(input, kept) * scale
 

@@ -99,7 +99,7 @@ def _weighted(losses: Tensor, weight: Tensor | None) -> Tensor:
     return losses if weight is None else losses * weight
 
 
-@op
+@op(stops="only the right class of each row gets a gradient")
 def _nll_loss(input: Array, chosen: Array, count: Array, axes: Shape) -> Array:
     return -total(keep(input, chosen), axes, False) / count
 

@@ -34,7 +34,7 @@ def _first_winners(input: Array, size: Shape, window: Window) -> Array:
     return ranks == np.max(ranks, axis=(1, 2), keepdims=True)
 
 
-@op(integers=True)
+@op(integers=True, stops="only the largest element of each window gets a gradient")
 def _max_pool(input: Array, size: Shape, window: Window) -> Array:
     return batch_first(np.max(unfold(input, size, window, fill=_lowest(input)), axis=(1, 2)))
 

@@ -9,6 +9,7 @@ import numpy as np
 from ... import backend
 from ...backend import Array, Generator
 from ...backend.devices import HOST
+from ...core.mode import mode
 from ...core.tensor import Tensor, wrap
 from ...ops.creation import tensor
 from ...ops.joining import stack
@@ -133,6 +134,12 @@ class DataLoader:
         return len(self.batch_sampler if sizes is None else sizes)
 
     def __iter__(self) -> Iterator[Any]:
+        for batch in self._read():
+            for watcher in mode.watchers if self.collate_fn is default_collate else ():
+                watcher.loaded(batch)
+            yield batch
+
+    def _read(self) -> Iterator[Any]:
         if isinstance(self.dataset, IterableDataset):
             yield from map(self.collate_fn, self.batch_sampler)
             return

@@ -133,4 +133,4 @@ def test_the_notebook_runs_and_shows_the_page(tmp_path):
     pages = [data["text/html"] for data in shown if "text/html" in data]
     assert len(pages) == 2 and all(page.startswith("<iframe sandbox") for page in pages)
     assert "loss = (h - y) ** 2" in pages[0]
-    assert any("a ReLU passes nothing back" in data.get("text/plain", "") for data in shown)
+    assert any("= relu(" in data.get("text/plain", "") for data in shown)

@@ -11,6 +11,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from common import ROOT, close, host
+from threadpoolctl import threadpool_info
 
 import tinygrad_lr as tl
 from tinygrad_lr import nn
@@ -224,14 +225,16 @@ def test_round_a_jitted_step_only_the_sampled_steps_run_eagerly(twice, monkeypat
     models = [nn.Sequential(x, *[nn.Softmax(1)] * twice) for x in (model, copy.deepcopy(model))]
     steps = [step_of(x, tl.optim.SGD(x.parameters(), 0.1)) for x in models]
     steps = [tl.jit(step, backend="numpy") for step in steps]
-    eager, learn = [], Observer._learn
-    monkeypatch.setattr(Observer, "_learn", lambda *args: eager.append(1) or learn(*args))
+    eager, learn = [], Observer._eagerly
+    monkeypatch.setattr(Observer, "_eagerly", lambda *args: eager.append(1) or learn(*args))
     tl.manual_seed(1)
     plain = [steps[0](*batch()).item() for _ in range(150)]
     tl.manual_seed(1)
+    threads = threadpool_info()
     with tl.watch(models[1]) as run:
         watched = [steps[1](*batch()).item() for _ in range(150)]
     close(watched, plain, rtol=1e-4)
+    assert threadpool_info() == threads
     assert kinds(run) == ["activation-twice"] * twice and len(eager) < 15
     [objective] = run._observer.objectives
     assert [loss for _, loss in objective.losses] == watched

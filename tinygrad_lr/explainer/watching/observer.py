@@ -1,6 +1,7 @@
 """Follows the engine through a run. It counts every step, and looks closely at a few."""
 
 import math
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 
 from ...autograd.anomaly import flaw, numbers
 from ...autograd.watchers import Watcher, unwatched
-from ...backend import Array, owner, trees
+from ...backend import Array, is_array, owner
 from ...core.graph import Edge, Node, call_site
 from ...core.mode import mode
 from ...core.op import Op
@@ -16,12 +17,13 @@ from ...core.tensor import Tensor
 from ...nn import Parameter
 from ..names import variables
 from ..recorder import line_at
+from .compiled import Habit, OneThread
 from .ledger import Ledger
 from .modes import Modes
 from .objective import Objective
 from .tape import Tape
 
-MOST_OBJECTIVES = 32
+MOST_OBJECTIVES, MOST_VARIABLES = 32, 5_000
 RECENT = 12  # an objective that has had no turn for this many passes is not waited for
 
 
@@ -40,7 +42,14 @@ class Observer(Watcher):
         self.sampling = True  # whether the next pass may be one to look at closely
         self.loss: Tensor | None = None  # during a backward pass
         self.taken: list[tuple[Objective, Tensor]] | None = None  # within a compiled function
-        self.compiled: dict[Any, list[tuple[Objective, int | None]]] = {}
+        self.habits: weakref.WeakKeyDictionary[Any, dict[Any, Habit]] = weakref.WeakKeyDictionary()
+        self.one_thread = OneThread()
+
+    def __exit__(self, *error: object) -> None:
+        super().__exit__(*error)
+        self.one_thread.release()
+        self.tape.clear()
+        self.loss = self.tape.batch = None
 
     def forward(self, op: Op, args: tuple[Any, ...], result: Any) -> None:
         if self.loss is not None:
@@ -124,13 +133,16 @@ class Observer(Watcher):
     def read_variables(self) -> None:
         """Keep the program's variables, but for its data."""
         for name, x in variables():
-            if not isinstance(x, Tensor) or (x.requires_grad and x.is_leaf):
+            is_data = not (x.requires_grad and x.is_leaf) if isinstance(x, Tensor) else is_array(x)
+            if not is_data and len(self.variables) < MOST_VARIABLES:
                 self.variables[name, id(x)] = x
 
     def _follow_updates(self) -> None:
         for objective in self.turns:
             if objective.following:
                 objective.follow()
+        if not (self.sampling or self.ledger.passes_left):
+            self.one_thread.release()
 
     def _take_step(self, objective: Objective, loss: Tensor) -> None:
         number = _number(loss)
@@ -162,42 +174,37 @@ class Observer(Watcher):
         self, compiled: Any, function: Callable[..., Any], args: Any, kwargs: dict[str, Any]
     ) -> Any:
         """Run a step eagerly if it is to be sampled, and else compiled, counting its passes."""
-        key = id(function), mode.recording, getattr(function, "training", None)
         if self.taken is not None or len(mode.watchers) > 1:
             return function(*args, **kwargs)
-        if (
-            self.sampling
-            or self.ledger.passes_left
-            or self.modes.active
-            or key not in self.compiled
-        ):
-            return self._learn(key, function, args, kwargs)
+        habits = self.habits.setdefault(compiled, {})
+        state = mode.recording, getattr(function, "training", None)
+        habit, closely = habits.get(state), self.sampling or self.ledger.passes_left
+        if habit is None or (closely and habit.trains) or self.modes.active:
+            result, habits[state] = self._eagerly(function, args, kwargs)
+            return result
         self._follow_updates()
         with unwatched():
             result = compiled(*args, **kwargs)
-        for objective, place in self.compiled[key]:
-            loss = None if place is None else _number(trees.leaves(result)[place])
-            if objective.spoiled_at is None and not math.isfinite(loss or 0):
+        for objective, loss in habit.losses(result):
+            number = None if loss is None else _number(loss)
+            if objective.spoiled_at is None and not math.isfinite(number or 0):
                 objective.spoiled_at = objective.steps
             objective.following = False
-            self._count(objective, loss)
-        self._plan()
+            self._count(objective, number)
+            self._plan()
         return result
 
-    def _learn(self, key: Any, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-        """Note which passes a function takes, and where among its results their losses are."""
-        taken: list[tuple[Objective, Tensor]] = []
-        self.taken = taken
+    def _eagerly(self, function: Callable[..., Any], args: Any, kwargs: Any) -> tuple[Any, Habit]:
+        self.one_thread.hold()
+        self.taken = []
         try:
             result = function(*args, **kwargs)
+            habit = Habit(self.taken, result)
         finally:
             self.taken = None
-        arrays = [getattr(x, "_array", None) for x in trees.leaves(result)]
-        self.compiled[key] = [
-            (objective, next((i for i, x in enumerate(arrays) if x is loss._array), None))
-            for objective, loss in taken
-        ]
-        return result
+        if not habit.trains:
+            self.one_thread.release()
+        return result, habit
 
 
 def _spoiled(events: list[tuple[Any, ...]]) -> bool:

@@ -52,7 +52,6 @@ class TrainingRun:
 
     def __exit__(self, *error: object) -> None:
         self._observer.__exit__()
-        self._observer.tape.clear()
         self._observer.ledger.settle(self._models)
         self._ended = True
 

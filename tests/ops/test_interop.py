@@ -129,3 +129,8 @@ def test_the_environment_chooses_the_device_and_a_missing_cupy_is_named(monkeypa
     code = "import sys; sys.modules['cupy'] = None; import tinygrad_lr as tl; tl.ones(1)"
     run = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert run.returncode and "pip install" in run.stderr
+
+
+def test_a_tensor_with_one_element_is_a_number_in_a_list(torch):
+    for build in (lambda x: [x, x], lambda x: [[x], [x[None]]], lambda x: [x, 2.0]):
+        close(tl.tensor(build(tl.ones(1))), torch.tensor(build(torch.ones(1))))

@@ -91,8 +91,13 @@ def tensor(data: Any, **options: Unpack[Options]) -> Tensor:
     from .joining import stack
 
     parts: Options = {"dtype": options.get("dtype"), "device": options.get("device")}
-    rows = [x if isinstance(x, Tensor) else tensor(x, **parts) for x in data]
+    rows = [_as_item(x) if isinstance(x, Tensor) else tensor(x, **parts) for x in data]
     return _converted(stack(rows), **options)
+
+
+def _as_item(x: Tensor) -> Tensor:
+    """In a list, a tensor with one element counts as a number, as it does in PyTorch."""
+    return x.reshape(()) if x.ndim and x.numel() == 1 else x
 
 
 def _converted(

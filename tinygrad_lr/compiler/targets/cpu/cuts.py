@@ -31,10 +31,10 @@ class Cut:
     @property
     def most(self) -> int:
         """A partial sum has to add up enough terms to pay for its target."""
-        kernel, least = self.kernel, TERMS
-        if isinstance(kernel, Tiled):
-            least *= 64 if kernel.folds else 16
-        terms = math.prod(kernel.sizes) // kernel.members[-1].target.buffer.array.size
+        kernel, size, least = self.kernel, self.kernel.members[-1].target.buffer.array.size, TERMS
+        if isinstance(kernel, Tiled):  # it adds far quicker than it writes, once that is not cached
+            least *= 64 if kernel.folds else 16 if size > RUN * RUN else 4
+        terms = math.prod(kernel.sizes) // size
         return max(terms // least, 1) if self.partial else self.turns
 
     def period(self, access: Access) -> int | None:
@@ -111,7 +111,7 @@ def _tiled_grains(kernel: Tiled, threads: int) -> dict[int, int]:
     sizes, (target, _, second) = kernel.sizes, kernel.accesses
     grains = dict.fromkeys(kernel.moving(True, True, True), 1)
     if target.buffer.array.nbytes <= CACHED:
-        grains |= {i: 1 for i in kernel.summed if Cut(kernel, i, sizes[i], 1).most >= 4}
+        grains |= {i: 1 for i in kernel.summed if Cut(kernel, i, sizes[i], 1).most >= 2}
     rows = {i: 16 if sizes[i] >= 64 else 4 for i in kernel.moving(True, False, True)}
     columns = dict.fromkeys(kernel.moving(False, True, True), 4 if kernel.folds else 1)
     # Each part of the rows reads all of the second source. That is cheap if it is small, or if it

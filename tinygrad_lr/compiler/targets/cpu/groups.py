@@ -16,7 +16,7 @@ from ...kernels.statements import Buffer
 from .cuts import Cut, cuts, work
 from .tiles import CACHED
 
-WORTH_SHARING, WORTH_A_PART = 80_000, 16_000  # cycles
+WORTH_SHARING, WORTH_A_PART = 24_000, 12_000  # cycles
 NEARBY = 4  # groups that a kernel may be moved past, which keeps its sources alive for longer
 LARGEST = 32  # kernels in a group
 

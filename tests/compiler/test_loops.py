@@ -11,6 +11,7 @@ from common import close
 import tinygrad_lr as tl
 from tinygrad_lr import backend
 from tinygrad_lr.compiler.targets.cpu import shares, threads
+from tinygrad_lr.ops.several import several
 
 pytestmark = pytest.mark.filterwarnings("error::tinygrad_lr.compiler.EagerWarning")
 both = pytest.mark.parametrize("target", ["numpy", "native"])
@@ -206,6 +207,24 @@ def test_results_may_overwrite_operands_and_a_body_may_use_what_it_was_not_given
         return h
 
     assert "for i in" in compare(step, target, 5, 3, 3).source
+
+
+@both
+def test_the_last_state_may_overwrite_the_first_although_that_is_an_output(target):
+    def turn(state, rows, shared):
+        return (state[0] + rows[0],), state
+
+    @several()
+    def sums(h, x):
+        (last,), (earlier,) = backend.loop(turn, (h,), (x,))
+        return last, earlier
+
+    fast = tl.jit(
+        lambda h, x: [h.copy_(y) if y.ndim == 1 else y for y in sums(h, x)], backend=target
+    )
+    for _ in range(2):
+        last, earlier = fast(tl.ones(1), tl.ones(3, 1))
+        close(last, [4]), close(earlier, [[1], [2], [3]])
 
 
 @both

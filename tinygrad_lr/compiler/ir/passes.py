@@ -65,6 +65,8 @@ def drop_identities(step: Value) -> Value:
         step.args = args = (source, tuple(first[axis] for axis in args[1]))
     if function is np.multiply and _is_one(args[0]):
         args = args[::-1]
+    if function is backend.assign and args[2] == (...,):
+        function, args = backend.copy, args[1:]
     unchanged = (
         function in (backend.copy, backend.cast, np.reshape, np.broadcast_to)
         or (function is np.transpose and list(args[1]) == sorted(args[1]))

@@ -85,4 +85,5 @@ def _loop(to: Lowering, step: Value, body: Body, *operands: Value) -> list[View]
     return results
 
 
+# What stands for the loop's own step is the list of its results.
 RULES: dict[Any, Any] = {backend.loop: _loop, result: lambda to, step, loop, i: to.views[loop][i]}

@@ -52,6 +52,7 @@ class Loop:
                 self.trace.active = False
                 return tuple(map(_plain, self.function(state, rows, shared)))
             except Exception:
+                self.trace.failed = True
                 self.trace.give_up("it goes on after an array call has failed")
                 raise
             finally:

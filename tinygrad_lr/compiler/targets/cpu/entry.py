@@ -61,10 +61,8 @@ class Entry:
         return module
 
     def _write_scan(self, module: Any, step: Any) -> None:
-        kind = ir.FunctionType(
-            INDEX, [ADDRESSES, INDEX.as_pointer(), INDEX.as_pointer(), INDEX, INDEX]
-        )
-        scan = ir.Function(module, kind, "scan")
+        takes = [ADDRESSES, INDEX.as_pointer(), INDEX.as_pointer(), INDEX, INDEX]
+        scan = ir.Function(module, ir.FunctionType(INDEX, takes), "scan")
         b, (table, tracks, turn, end, start) = ir.IRBuilder(scan.append_basic_block()), scan.args
         moving = b.alloca(BYTES, len(self.objects))
         with ssa.loop(b, b.sub(end, b.load(turn))) as i:
@@ -96,7 +94,6 @@ class Entry:
 
     def _write_step(self, module: Any) -> Any:
         step = ir.Function(module, ir.FunctionType(INDEX, [ADDRESSES, ADDRESSES, INDEX]), "step")
-        step.attributes.add("noinline")
         builder, (table, moving, start) = ir.IRBuilder(step.append_basic_block()), step.args
         builder.ret(Writer(self, builder, table, moving).resumable(self.tasks, start))
         return step

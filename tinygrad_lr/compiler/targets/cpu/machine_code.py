@@ -44,14 +44,11 @@ class MachineCode:
             worker.shutdown(wait=False)
 
     def builtin(self, name: str) -> Callable[..., Any]:
-        """A function as a Python builtin, which is called ten times sooner than through ctypes."""
+        """A function as a Python builtin, whose calls cost far less than those of ctypes."""
         definition = MethodDefinition(name.encode(), self.addresses[name], FAST_CALL)
         takes = ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
-        create = ctypes.PYFUNCTYPE(ctypes.py_object, *takes)
-        kept_alive = self, definition
-        return create(("PyCFunction_NewEx", ctypes.pythonapi))(
-            ctypes.byref(definition), kept_alive, None
-        )
+        new = ctypes.PYFUNCTYPE(ctypes.py_object, *takes)(("PyCFunction_NewEx", ctypes.pythonapi))
+        return new(ctypes.byref(definition), (self, definition), None)  # which it keeps alive
 
 
 @functools.cache

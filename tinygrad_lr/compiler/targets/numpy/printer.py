@@ -1,4 +1,4 @@
-"""The NumPy back end: a program as straight-line code that a student can read and run."""
+"""The NumPy back end: a program as plain code that a student can read and run."""
 
 import keyword
 import math
@@ -120,30 +120,25 @@ class Printer:
 
     def _loop(self, step: Value, body: Body) -> list[str]:
         """A `for` statement, after the lines that set up its state and a list for each output."""
-        program, i, before = body.program, self._fresh("i"), []
+        program, i = body.program, self._fresh("i")
+        state = {x: self._fresh("state") for x in program.updates}
+        lists = {self._fresh("rows"): x for x in program.outputs}
+        before = []
         for x, operand in zip(program.inputs, step.operands):
-            code = self._show(operand, ATOM)
-            if x in program.updates:
-                before.append(f"{(name := self._fresh('state'))} = {code}")
-                code = name
-            self.text[x] = f"{code}[{i}]" if x in body.rows else code, ATOM
-        state, lists = (
-            [*map(self._show, program.updates)],
-            [self._fresh("rows") for _ in program.outputs],
-        )
-        lines = self._steps(program, {})
-        lines += [f"{rows}.append({self._show(x)})" for rows, x in zip(lists, program.outputs)]
+            code = self._show(operand, ATOM) + f"[{i}]" * (x in body.rows)
+            self.text[x] = state.get(x, code), ATOM
+            before += [f"{state[x]} = {code}"] if x in state else []
+        turn = self._steps(program, {})
+        turn += [f"{rows}.append({self._show(x)})" for rows, x in lists.items()]
         if state:
-            lines.append(
-                f"{', '.join(state)} = {', '.join(map(self._show, program.updates.values()))}"
-            )
+            new = ", ".join(map(self._show, program.updates.values()))
+            turn.append(f"{', '.join(state.values())} = {new}")
         turns, order = f"range({body.turns})", ""
         if body.reverse:
             turns, order = f"reversed({turns})", "[::-1]"
-        self.results[step] = [f"{x}.copy()" for x in state] + [
-            f"np.stack({x}{order})" for x in lists
-        ]
-        return [*before, *(f"{x} = []" for x in lists), f"for {i} in {turns}:\n{_block(lines)}"]
+        self.results[step] = [f"{name}.copy()" for name in state.values()]
+        self.results[step] += [f"np.stack({rows}{order})" for rows in lists]
+        return [*before, *(f"{x} = []" for x in lists), f"for {i} in {turns}:\n{_block(turn)}"]
 
     def _assignment(self, value: Value) -> str:
         expression = self.text[value][0]
@@ -289,7 +284,7 @@ def _overwrites(program: Program) -> dict[Value, Value]:
         for i, step in enumerate(program.steps)
         if step in targets
         and max(safe, last_use.get(targets[step], 0)) <= i
-        and step.function not in BORROWING
+        and step.function not in (*BORROWING, result)  # a loop's next result may hold the input
     }
 
 
@@ -312,9 +307,8 @@ def _index(item: Any) -> str:
 
 def _freeing(body: list[str]) -> list[str]:
     """The same statements with a `del` after each variable's last use, so that memory is reused."""
-    last_use = {
-        word: i for i, x in enumerate(body) for word in re.findall(r"\w+", x) if x[0] != "#"
-    }
+    code = [line.partition("#")[0] for line in body]
+    last_use = {word: i for i, line in enumerate(code) for word in re.findall(r"\w+", line)}
     freeing = body.copy()
     for name in dict.fromkeys(re.findall(r"^ *(\w+) = ", "\n".join(body), re.MULTILINE)):
         if last_use[name] < len(body) - 1:

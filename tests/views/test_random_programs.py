@@ -63,10 +63,7 @@ def compare_program(seed, torch):
             program.pop()
             continue
         if error := attempt(program[-1], ours):
-            assert any(why in str(error) for why in ("no_grad", "expanded", "be a copy")), (
-                program,
-                error,
-            )
+            assert "no_grad" in str(error) or "expanded" in str(error), (program, error)
             return False
         variables += [] if writes else [f"t{step}"]
         for name in variables:
@@ -88,6 +85,11 @@ def compare_program(seed, torch):
 
 def test_random_programs(torch):
     assert sum(compare_program(seed, torch) for seed in range(1500)) > 500
+
+
+def test_random_programs_whose_paths_are_all_shortened(torch, monkeypatch):
+    monkeypatch.setattr(tl.views.links, "LONGEST", 1)
+    assert sum(compare_program(seed, torch) for seed in range(1500, 2000)) > 150
 
 
 def test_a_write_that_pytorch_refuses_gives_the_gradient_of_the_values_as_they_were():
@@ -121,9 +123,9 @@ def test_a_view_that_numpy_must_copy_still_writes_through():
 def test_a_write_around_a_copied_view_is_never_lost(view, write):
     x = tl.zeros(2, 2)
     names = {"x": x, "v": eval(view, {"x": x})}
-    if attempt(write, names) is None:
-        close(names["v"], np.ones(names["v"].shape))
-        assert x[0, 0] == 1
+    exec(write, names)
+    close(names["v"], np.ones(names["v"].shape))
+    assert x[0, 0] == 1
 
 
 def test_a_view_reshaped_in_place_stays_a_view():

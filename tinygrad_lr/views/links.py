@@ -121,7 +121,7 @@ def derive(view: Tensor, recorded: bool) -> Tensor:
     with recording(recorded):
         for op, options in link.path:
             new = apply(op, (new, *options))
-    view._array = new._array
+    view._array = with_memory(new._array)
     link.is_copy = False
     if owner(new._array) != owner(root._array):
         _follow(view)

@@ -256,3 +256,15 @@ def test_what_a_checkpointed_function_writes_moves_once():
 
     for actual, expected in zip(run(checkpoint), run(lambda f, x: f(x)), strict=True):
         close(actual, expected)
+
+
+def test_what_a_checkpointed_module_assigns_moves_once():
+    class Centre(tl.nn.Module):
+        def forward(self, x):
+            self.mean, self.calls = (self.mean + x.detach().mean()) / 2, self.calls + 1
+            return (x - self.mean).square()
+
+    centre, x = Centre(), T([4.0, 4.0])
+    centre.mean, centre.calls = tl.zeros(()), 0
+    checkpoint(centre, x).sum().backward()
+    assert (centre.mean, centre.calls, x.grad.tolist()) == (2, 1, [4, 4])

@@ -37,6 +37,9 @@ class Watcher:
     def writing(self, target: Tensor, value: Tensor) -> None:
         """An in-place op is about to write `value` to the memory of `target`, or to a part."""
 
+    def assigning(self, module: Any, name: str, old: Any) -> None:
+        """A module's attribute, which holds `old` or else None, is about to be set."""
+
     def backward_begins(self, outputs: Sequence[Tensor]) -> None:
         """`backward()` has been called. `autograd.grad` does not count."""
 
@@ -70,18 +73,28 @@ def unwatched() -> Iterator[None]:
 
 
 class Undo(Watcher):
-    """Keeps what the in-place ops in a `with` block overwrite, so that it can be put back."""
+    """Keeps what a `with` block overwrites, so that it can be put back.
+
+    That is tensors' memory, and the tensors and counters that modules hold as attributes.
+    """
 
     def __init__(self) -> None:
         self.before: dict[int, tuple[Tensor, Tensor]] = {}
+        self.attributes: dict[tuple[int, str], tuple[Any, Any]] = {}
 
     def writing(self, target: Tensor, value: Tensor) -> None:
         root = root_of(target)
         if id(root) not in self.before:
             self.before[id(root)] = root, wrap(copy(root._array))
 
+    def assigning(self, module: Any, name: str, old: Any) -> None:
+        if type(old) in (Tensor, int, float):
+            self.attributes.setdefault((id(module), name), (module, old))
+
     def restore(self) -> None:
         """Put it all back, last first, since several tensors may share one block of memory."""
         with recording(False):
             for root, old in reversed(self.before.values()):
                 write(root, old, "undoing a write")
+        for (_, name), (module, old) in list(self.attributes.items()):
+            setattr(module, name, old)

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Self
 
+from ..core.mode import mode
 from ..core.tensor import Tensor
 from ..ops.attributes import Handle
 from ..ops.creation import zeros
@@ -71,6 +72,8 @@ class Module:
                     f"not be trained or saved. Under tl.no_grad(), write {name} -= step or "
                     f"{name}.copy_(values); or assign an nn.Parameter."
                 )
+            for watcher in mode.watchers:
+                watcher.assigning(self, name, old)
             super().__setattr__(name, value)
 
     def register_buffer(self, name: str, tensor: Tensor | None, persistent: bool = True) -> None:

@@ -134,7 +134,7 @@ IMAGE_LAYERS = {
     "group_norm": lambda nn: nn.GroupNorm(4, 16),
     "rms_norm": lambda nn: nn.RMSNorm((24, 24)),
     "dropout2d": lambda nn: nn.Dropout2d(),
-    "relu_in_place": lambda nn: nn.Sequential(nn.Conv2d(16, 16, 1), nn.ReLU(inplace=True)),
+    "relu_in_place": lambda nn: lambda x: nn.functional.relu(x + 1, inplace=True),
     "upsample_nearest": lambda nn: nn.Upsample(scale_factor=2),
     "upsample_bilinear": lambda nn: nn.Upsample(scale_factor=2, mode="bilinear"),
     "max_pool1d": lambda nn: nn.Sequential(nn.Flatten(2), nn.MaxPool1d(2)),

@@ -49,3 +49,5 @@ def test_every_tool(make):
         close(step(batch, compiled), step(batch), 1e-8, 1e-10)
     assert "def " in fast.source
     close(tl.vmap(model)(tl.stack([x, -x]))[1], model(-x), 1e-9, 1e-11)
+    story = tl.explain(lambda x: model(x).sum(), x)
+    assert next(model.named_parameters())[0] in story.html()

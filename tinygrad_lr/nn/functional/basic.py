@@ -103,4 +103,7 @@ def _drop(input: Tensor, draws: Shape, p: float, training: bool, inplace: bool) 
     if inplace:
         return overwrite(input, _drop, draws, p, training, False)
     kept = rand(draws, dtype=np.float32, device=input.device) >= p
-    return apply(_dropout, (input, kept, 1 / (1 - p) if p < 1 else 0.0))
+    scale = 1 / (1 - p) if p < 1 else 0.0
+    if draws != input.shape:  # a small mask is scaled first, which saves a pass
+        return input * (kept.to(input.dtype) * scale)
+    return apply(_dropout, (input, kept, scale))

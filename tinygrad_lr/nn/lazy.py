@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Mapping
 from typing import Any, NoReturn
 
+from ..autograd.watchers import unwatched
 from ..core.tensor import Tensor
 from ..views.links import set_data
 from .convolution import Conv1d, Conv2d, ConvTranspose2d
@@ -64,6 +65,7 @@ class _Lazy(Module):
         elif shape:
             self._grow(shape[0])
 
+    @unwatched()  # or `checkpoint` and `explain` would undo the starting weights
     def _grow(self, size: int) -> None:
         if "_arguments" not in vars(self) or not size:
             return

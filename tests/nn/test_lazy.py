@@ -68,6 +68,6 @@ def test_initialising_too_early_is_never_lost_in_silence():
 def test_a_first_call_whose_effects_are_undone_keeps_the_new_weights():
     explained, checkpointed, x = nn.LazyLinear(2), nn.LazyLinear(2), tl.ones(3)
     tl.explain(lambda: explained(x).sum())
-    assert explained.in_features == 3 and explained.weight.all()
+    assert type(explained) is nn.LazyLinear and explained(x).all() and explained.in_features == 3
     tl.utils.checkpoint.checkpoint(checkpointed, x).sum().backward()
     assert checkpointed.weight.all() and checkpointed.weight.grad.tolist() == [[1] * 3] * 2

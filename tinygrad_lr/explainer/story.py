@@ -81,6 +81,7 @@ def _changing_nothing(roots: Roots) -> Iterator[None]:
     modules = [x for _, model in found if isinstance(model, Module) for x in model.modules()]
     attributes = [(vars(x), dict(vars(x))) for x in modules]
     tensors = [(x, x._array, x._node, x._grad) for _, x in tensors_in(found)]
+    kinds = [(x, type(x)) for x in (*modules, *(x for x, *_ in tensors))]  # as of a lazy layer
     draws, undo = default_generator.get_state(), Undo()
     try:
         with undo:
@@ -93,6 +94,9 @@ def _changing_nothing(roots: Roots) -> Iterator[None]:
         for now, before in attributes:
             now.clear()
             now.update(before)
+        for x, kind in kinds:
+            if type(x) is not kind:
+                x.__class__ = kind
 
 
 def _story_of(output: Any, recorder: Recorder, roots: Roots, ran: list[Module] | None) -> "Story":

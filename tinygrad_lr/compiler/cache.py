@@ -71,7 +71,7 @@ class Cache:
                     result, runner = self._trace(step, (args, kwargs))
             finally:
                 tracing.release()
-        if runner is not None and len(self.entries) == 1:  # a later one may never be used again
+        if runner is not None and len(self.replays) == 1:  # a later one may never be used again
             runner.build()
         self._warn(step)
         return step.__wrapped__(*args, **kwargs) if result is MISS else result

@@ -6,7 +6,7 @@ import os
 import sys
 import types
 from collections.abc import Callable
-from typing import Any
+from typing import Any, overload
 
 from ..core.mode import mode
 from .cache import Cache
@@ -117,9 +117,13 @@ def cache_for(function: Any, planner: type[Plan], backend: str | None, audit: bo
     return Cache(planner, backend != "numpy", audit)
 
 
+@overload
 def jit(
-    function: Callable[..., Any], *, backend: str | None = None, audit: bool | None = None
-) -> Jitted:
+    function: Callable[..., Any], *, backend: str | None = ..., audit: bool | None = ...
+) -> Jitted: ...
+@overload
+def jit(*, backend: str | None = ..., audit: bool | None = ...) -> Callable[[Any], Jitted]: ...
+def jit(function: Any = None, *, backend: str | None = None, audit: bool | None = None) -> Any:
     """Compile a step, with its `zero_grad()`, `backward()` and `optimizer.step()`.
 
     The first call runs it and records its array calls. Later calls replay them, as long as
@@ -128,4 +132,6 @@ def jit(
     llvmlite is installed, or "numpy", which runs the code in `.source`. With `audit`, each call is
     traced again, and raises if the replay that it would have had is another program.
     """
+    if function is None:
+        return functools.partial(jit, backend=backend, audit=audit)
     return Jitted(function, cache_for(function, Plan, backend, audit))

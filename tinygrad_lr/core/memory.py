@@ -20,8 +20,9 @@ def note_write(what: str, arrays: Iterable[Array], site: Site) -> None:
     last_write = next(clock)
     write = (last_write, what, site)
     for array in arrays:
-        block = id(array) if array.base is None else owner(array)
-        writes[block] = writes[id(array)] = write  # the second tells by which view it came
+        writes[block := id(array)] = write  # for a view, this tells by which one it came
+        if array.base is not None:
+            writes[block := owner(array)] = write
         if block in followers:
             for follow in list(followers[block].values()):
                 follow()

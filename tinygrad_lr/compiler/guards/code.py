@@ -6,15 +6,17 @@ import itertools
 import os
 import sys
 from dataclasses import dataclass, field
-from types import CodeType
+from types import CodeType, ModuleType
 from typing import Any
 
+from ...backend.trees import leaves
 from ...core.sites import PACKAGE, is_ours
 
 # We vouch that these parts of the package depend only on their arguments, on the attributes that
 # they name and on the functions that they call. The rest is followed like the user's own code.
 ENGINE = ("backend", "core", "compiler")
-ROOMS = (*ENGINE, "ops", "views", "nn", "optim", "func", "autograd", "linalg", "utils.checkpoint")
+OPS = ("ops", "views", "nn.functional", "linalg")
+ROOMS = (*ENGINE, *OPS, "nn", "optim", "func", "autograd", "utils.checkpoint")
 LIBRARIES = ("numpy", "scipy", "cupy", "cupyx", "cupy_backends", "cuda", "weakref")
 STANDARD = (os.path.dirname(dis.__file__), "<frozen")  # a zip file, in a browser
 
@@ -41,6 +43,12 @@ def is_library(code: CodeType, scope: dict[str, Any]) -> bool:
 def is_standard(code: CodeType) -> bool:
     """Whether this is code of Python's standard library."""
     return code.co_filename.startswith(STANDARD) and "-packages" not in code.co_filename
+
+
+def is_users(module: ModuleType) -> bool:
+    """Whether a module comes neither with Python nor from an installed package."""
+    standard = module.__name__.partition(".")[0] in sys.stdlib_module_names
+    return not standard and "-packages" not in str(vars(module).get("__file__"))
 
 
 def is_installed(code: CodeType, scope: dict[str, Any]) -> bool:
@@ -74,8 +82,9 @@ class Names:
     """What some lines of the user's code mention, and what ours did beside them."""
 
     globals: Globals = field(default_factory=dict)
-    attributes: set[str] = field(default_factory=set)
-    methods: set[str] = field(default_factory=set)  # attributes that it calls on the spot
+    named: set[str] = field(default_factory=set)  # every attribute
+    attributes: set[str] = field(default_factory=set)  # those that it does not just call
+    bare: set[Any] = field(default_factory=set)  # names that are used with no dot after them
     strings: set[str] = field(default_factory=set)
     imports: set[str] = field(default_factory=set)
     operations: set[str] = field(default_factory=set)  # the instructions, such as "STORE_ATTR"
@@ -91,9 +100,14 @@ class Names:
                 self._note(instruction, scope)
                 if instruction.opname == "STORE_DEREF" and instruction.argval in code.co_freevars:
                     self.operations.add("STORE_GLOBAL")  # it outlives the call just the same
-        for first, second in itertools.pairwise(x.opname for x in dis.get_instructions(code)):
-            bare = (first, second) == ("PUSH_EXC_INFO", "POP_TOP")
-            self.catches |= bare or first in ("CHECK_EXC_MATCH", "CHECK_EG_MATCH")
+        for first, second in itertools.pairwise(dis.get_instructions(code)):
+            catches_all = (first.opname, second.opname) == ("PUSH_EXC_INFO", "POP_TOP")
+            self.catches |= catches_all or first.opname in ("CHECK_EXC_MATCH", "CHECK_EG_MATCH")
+            if first.opname.startswith("LOAD") and second.opname not in (
+                "LOAD_ATTR",
+                "LOAD_METHOD",
+            ):
+                self.bare.update(leaves(first.argval))
         self.catches |= "suppress" in code.co_names
 
     def _note(self, instruction: dis.Instruction, scope: dict[str, Any]) -> None:
@@ -108,10 +122,10 @@ class Names:
             self.imports.add(name)
         elif operation.endswith(("_GLOBAL", "_GLOBALS", "_NAME")):
             self.globals[id(scope), name] = (scope, name)
-        elif operation == "LOAD_METHOD" or "NULL|self" in instruction.argrepr:
-            self.methods.add(name)
         else:
-            self.attributes.add(name)
+            self.named.add(name)
+            if operation != "LOAD_METHOD" and "NULL|self" not in instruction.argrepr:
+                self.attributes.add(name)
 
     def add_ours(self, code: CodeType, scope: dict[str, Any], room: str) -> None:
         """Take in a function of one of the `ROOMS`."""
@@ -120,8 +134,3 @@ class Names:
         names.update(code.co_names, [x for x in code.co_consts if type(x) is str])
         if room not in ENGINE:
             self.our_globals |= {(id(scope), x): (scope, x) for x in code.co_names if x in scope}
-
-    @property
-    def named(self) -> set[str]:
-        """Every attribute that the user's code names."""
-        return self.attributes | self.methods

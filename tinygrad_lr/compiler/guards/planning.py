@@ -1,5 +1,7 @@
 """From a recording to the guards and effects of its replay."""
 
+import functools
+import operator
 from collections import Counter
 from collections.abc import Callable
 from typing import Any
@@ -15,6 +17,7 @@ from ...views import links
 from ..ir.program import Value
 from ..tracing.recording import Recording, walk
 from ..tracing.tensors import Outside
+from .code import OPS
 from .purity import is_constant, is_tree
 from .replay import Replay
 
@@ -46,7 +49,7 @@ class Plan:
         for x in [*self.reached, *after.objects(list), *after.objects(dict)]:
             replay.places[id(x)] = replay.name(x)
         replay.guard(f"mode.recording is {recording.grad_mode}", "the grad mode")
-        replay.probed = after.probes
+        replay.probed, replay.minds_layout = after.probes, self._minds_layout()
         for variable, x in zip(("args", "kwargs"), recording.call):
             replay.items(variable, x, "an argument", recording.batches)
         for subject, fact in after.facts.items():
@@ -54,24 +57,36 @@ class Plan:
                 replay.argument(replay.place(fact), recording.stores[subject], fact.path)
             elif subject not in free:
                 replay.fact(fact)
+            elif fact.kind == "keys":  # an optimizer does not mind their order
+                replay.fact(fact._replace(kind="len", value=len(fact.value)))
         for value, (group, path) in self.trace.settings.items():
             place = replay.name(group) + "".join(f"[{key!r}]" for key in path)
-            replay.passed[value] = replay.let(f"{place} + 0.0", path[0])
-            replay.guard(f"isinstance({replay.passed[value]}, float)", path[0])
+            kind: type = type(functools.reduce(operator.getitem, path, group))
+            variable = replay.let(place, path[0])
+            replay.guard(f"type({variable}) is {replay.name(kind)}", path[0])
+            replay.passed[value] = variable if kind is float else f"float({variable})"
+
+    def _minds_layout(self) -> bool:
+        """Strides decide which ops give views, and the strides of what is computed from them."""
+        ours = self.recording.after.names.our_names
+        asked = "views" in ours or any("flags" in ours.get(room, ()) for room in OPS)
+        left = [x for x in walk([self.stored(), self.recording.result]) if isinstance(x, Tensor)]
+        return asked or any(x.ndim > 1 for x in left)
 
     def _free_settings(self) -> set[Any]:
         """A learning rate is an input and not a guard, unless other code may look at it."""
         after, file = self.recording.after, Optimizer.step.__code__.co_filename
         ours = [x for x in after.names.ran.values() if "param_groups" in getattr(x, "co_names", ())]
-        named = after.names.named | after.strings()
+        named = after.names.named | after.strings
         if named & {"param_groups", "state_dict"} or any(x.co_filename != file for x in ours):
             return set()
         ways = Counter(id(fact.value) for fact in after.facts.values())
         holders = {id(fact.value): fact.holder for fact in after.facts.values()}
         return {
-            (id(group), "item", path[0])
+            subject
             for group, path in self.trace.settings.values()
             if ways[id(group)] == 1 and ways[id(holders[id(group)])] == 1
+            for subject in [(id(group), "item", path[0]), (id(group), "keys", None)]
         }
 
     def _guard_inputs(self, restless: Callable[[Outside], bool]) -> None:
@@ -88,7 +103,12 @@ class Plan:
                 if x.grad is not None and id(x.grad) not in replay.places:
                     waiting.append(outside[id(x.grad)])
                 replay.argument(f"{replay.places[id(x.tensor)]}._grad", x.grad, "a .grad")
-        replay.distinct(self.reached)
+        alike: dict[Any, list[Tensor]] = {}  # the guards above tell the others apart
+        for x in self.inputs:
+            alike.setdefault((x.array.shape, x.array.dtype, x.node is None), []).append(x.tensor)
+        for tensors in alike.values():
+            strangers = [replay.places[id(x)] for x in tensors if id(x) not in reached]
+            replay.distinct(strangers, [x for x in tensors if id(x) in reached])
 
     def _guard_memory(self) -> None:
         batches = [owner(batch.base) for batch in self.recording.batches.values()]
@@ -98,9 +118,8 @@ class Plan:
         if any(self.trace.writes[block] for block in (*self.constants, *batches)):
             self.trace.give_up("it writes to the memory of a NumPy array")
         self._map_memory(set(owners))
-        fixed = dict.fromkeys(self.constants, False)
-        fixed |= {owner(x.array): x.changed for x in self.inputs if x.value in self.fixed}
-        self.replay.separate({x.value for x in self.inputs if x.changed}, fixed)
+        changed = {x.value for x in self.inputs if x.changed}
+        self.replay.separate(changed, self.fixed, self.constants)
 
     def _map_memory(self, old: set[int]) -> None:
         """Note which blocks of memory can be seen after the step, and how often."""
@@ -172,13 +191,14 @@ class Plan:
             return "None"
         if vars(x) or type(x) is not Tensor:
             self.trace.give_up("it makes a Parameter, or a tensor with attributes of its own")
-        root = x._alias.root if x._alias else None
-        if root is not None and root.requires_grad == x.requires_grad and self._is_shared(x):
-            name = self._variable(x, self._view(x, root))
+        if self._is_shared(x) and (view := self._view(x)):
+            name = self._variable(x, view)
         else:
             array = self._array(x)
-            node = f", {self.node_code(x, array)}" if x._node else ""
-            name = self._variable(x, f"wrap({array}{node})")
+            node = self.node_code(x, array) if x._node else None
+            name = self._variable(x, "new(Tensor)")  # `wrap`, without the cost of a call
+            self.replay.effects.append(f"{name}._array, {name}._node = {array}, {node}")
+            self.replay.effects.append(f"{name}._grad = {name}._alias = None")
             if self._is_shared(x) and links.root_of(x)._alias.pinned:
                 self.replay.effects.append(f"links.pin({name})")
         self.made.append(x)
@@ -186,16 +206,27 @@ class Plan:
             self.replay.effects.append(f"{name}._grad = {self.code_for(x._grad)}")
         return name
 
-    def _view(self, x: Tensor, root: Tensor) -> str:
-        code = self.code_for(root)
-        for op, options in x._alias.path:
+    def _view(self, x: Tensor) -> str | None:
+        """Code that makes `x` as a view again: of an input, or else of a new tensor."""
+        root, path = links.root_of(x), x._alias.path
+        parents = [root] if id(root) in self.tensors.made and root is not x else []
+        for other in [other.tensor for other in self.inputs if other.tensor._alias]:
+            start = other._alias.path
+            leads_there = len(start) < len(path) and all(map(operator.is_, start, path))
+            parents += [other] if links.root_of(other) is root and leads_there else []
+        parent = max(parents, key=lambda parent: len(parent._alias.path), default=None)
+        if parent is None or parent.requires_grad != x.requires_grad:
+            return None
+        code = self.code_for(parent)
+        for op, options in path[len(parent._alias.path) :]:
             arguments = ", ".join([self.replay.name(op), code, *map(self.code_for, options)])
             code = f"links.make_view({arguments}, even_if_copied=True)"
         return code
 
     def _is_shared(self, x: Tensor) -> bool:
         """Whether the memory of a new tensor can be seen through something else too."""
-        return self.blocks[owner(x._array)] > 1
+        is_copy = x._alias is not None and x._alias.is_copy  # which follows its root
+        return is_copy or self.blocks[owner(x._array)] > 1
 
     def _array(self, x: Tensor) -> str:
         """Code for a tensor's new array, which shares its memory with just what it did."""
@@ -210,8 +241,9 @@ class Plan:
                 self.trace.give_up("it returns or keeps a tensor that shares memory: clone() it")
             self.taken.add(block)
             self.memory[block, value] = self.output(value, isinstance(x._array, np.generic))
-        for other in [other for other in self.inputs if owner(other.array) == block]:
-            self.replay.effects.append(f"links.pin({self.replay.places[id(other.tensor)]})")
+        for other in self.inputs:
+            if other.tracer.value is value and owner(other.array) == block:
+                self.replay.effects.append(f"links.pin({self.replay.places[id(other.tensor)]})")
         code = self.memory[block, value]
         for view in views:
             options = ", ".join(map(self.code_for, view.args[1:]))

@@ -7,6 +7,7 @@ as they were, it would take the same path and make the same array calls again.
 
 import builtins
 import functools
+import math
 import sys
 from collections import defaultdict, deque
 from collections.abc import Callable, Container, Iterable
@@ -20,7 +21,7 @@ from ...core.rules import Rule
 from ...core.tensor import Tensor
 from ...nn import Module, Parameter
 from . import purity
-from .code import ENGINE, ROOMS, Names, is_library, is_standard, nested, room_in, room_of
+from .code import ENGINE, ROOMS, Names, is_library, is_standard, is_users, nested, room_in, room_of
 from .purity import MAX_ITEMS, contents, is_constant
 
 MAX_FACTS = 100_000
@@ -53,19 +54,21 @@ class Reach:
         self.functions: dict[int, tuple[CodeType, dict[str, Any]]] = {}  # the user's, by their code
         self.unknown: list[str] = []  # what it could not see into
         self.queue: deque[tuple[Any, str]] = deque()
-        self.modules: Roots = []
+        self.modules: dict[ModuleType, list[str]] = {}  # with every path to each
+        self.strings: set[str] = set()  # the text in the step's code and state
         self.probes = self.namespaces_whole = everything
 
     def add_names(self) -> None:
         """Start from the globals and imports in `names`, which may have grown since last time."""
         names = self.names
+        self.strings |= names.strings
         for scope, name in names.globals.values():
             self.fact(scope, "item", name, scope.get(name, ABSENT), name)
             if name not in scope:
                 self.fact(builtins, "attr", name, getattr(builtins, name, ABSENT), name)
         for scope, name in names.our_globals.values():
             if self._may_be_replaced(name, scope[name]):
-                self.fact(scope, "item", name, scope[name], name)
+                self.fact(sys.modules[scope["__name__"]], "attr", name, scope[name], name)
         for name in {x for full in names.imports for x in (full, full.partition(".")[0])}:
             self.fact(sys.modules, "item", name, sys.modules.get(name, ABSENT), name)
             if name not in sys.modules:
@@ -73,8 +76,8 @@ class Reach:
         for op in [x for x in names.ran.values() if isinstance(x, Op)]:
             self.add_op(op)
         self.add([(Tensor, "Tensor")])
-        for x, path in list(self.modules):  # it may know more about them now
-            self._module(x, path)
+        for x in list(self.modules):  # it may know more about them now
+            self._module(x)
         self.add([])
 
     def add(self, roots: Roots) -> None:
@@ -82,7 +85,13 @@ class Reach:
         self.queue += roots
         while self.queue and len(self.facts) < MAX_FACTS:
             x, path = self.queue.popleft()
-            if id(x) not in self.found and x is not ABSENT and not is_constant(x):
+            if type(x) is str:
+                self.strings.add(x)
+            elif type(x) is ModuleType:
+                self.found.setdefault(id(x), (x, path))
+                self.modules.setdefault(x, []).append(path)
+                self._module(x)
+            elif id(x) not in self.found and x is not ABSENT and not is_constant(x):
                 self.found[id(x)] = (x, path)
                 try:
                     self._visit(x, path)
@@ -105,10 +114,6 @@ class Reach:
     def finds(self, objects: Iterable[Any]) -> bool:
         return any(id(x) in self.found for x in objects)
 
-    def strings(self) -> set[str]:
-        """The text in the step's code and state."""
-        return self.names.strings | {f.value for f in self.facts.values() if type(f.value) is str}
-
     def may_probe(self) -> bool:
         """Whether the step has the means to read attributes that it does not name."""
         names = self.names
@@ -126,18 +131,17 @@ class Reach:
         elif issubclass(kind, Op):
             if not x.built_in:
                 self.add_op(x)
-        elif kind is ModuleType:
-            self.modules.append((x, path))
-            self._module(x, path)
         elif kind is FunctionType and not is_library(x.__code__, x.__globals__):
             self._function(x, path)
         elif kind in WRAPPERS:
             self.queue += [(getattr(x, part, None), path) for part in WRAPPED]
             if kind is functools.partial:
                 self._attributes(x, vars(x), path)
+        elif kind is frozenset:
+            self.queue += [(item, path) for item in x]
         elif kind in (np.ndarray, set) and contents(x):
             self.fact(x, "contents", None, contents(x), path)
-        elif issubclass(kind, type) and purity.is_plain(x):
+        elif issubclass(kind, type) and (purity.is_plain(x) or issubclass(x, BaseException)):
             self._class(x, path)
         elif room_in(kind.__module__) == "compiler" and not issubclass(kind, Module):
             self._compiled(x, path)
@@ -154,7 +158,7 @@ class Reach:
             name
             for name, value in members.items()
             if self.probes or name in also or name in names.attributes
-            or (name in names.methods and (callable(value) or hasattr(type(value), "__get__")))
+            or (name in names.named and (callable(value) or hasattr(type(value), "__get__")))
         ]  # fmt: skip
 
     def _may_be_replaced(self, name: str, value: Any) -> bool:
@@ -172,7 +176,8 @@ class Reach:
             is_stand_in = is_jitted or isinstance(value, (Module, MethodType, functools.partial))
             return is_stand_in or (public and id(value) in self.names.ran)
         code = function.__code__
-        if room_of(code):
+        if room := room_of(code):
+            public &= room not in ENGINE or code.co_qualname.startswith("Tensor.")
             return public and function is value and id(code) in self.names.ran
         return not is_standard(code) and not is_library(code, function.__globals__)
 
@@ -182,17 +187,25 @@ class Reach:
         self.fact(x, "attr", name, getattr(x, name), f"the forward of {x.name}")
         self.queue += [(rule.function, f"a rule of {x.name}") for rule in x.rules.values()]
 
-    def _module(self, x: ModuleType, path: str) -> None:
-        scope, names = vars(x), self.names.named
-        ours = x.__name__.partition(".")[0] == "tinygrad_lr"
-        if self.may_probe():
-            self.fact(scope, "len", None, len(scope), path)
-            # These have too much to check, and all that ran of ours is checked anyway.
-            large = ours or x.__name__ in ("numpy", "math")
-            names |= self.strings() if large else {name for name in scope if name[:2] != "__"}
-        if ours:
-            used = scope if self.may_probe() else set().union(*self.names.our_names.values())
-            names |= {n for n in scope.keys() & used if self._may_be_replaced(n, scope[n])}
+    def _module(self, x: ModuleType) -> None:
+        scope, names, path = vars(x), set(self.names.named), self.modules[x][0]
+        ends = [path.rpartition(".")[2] for path in self.modules[x]]
+        probed = self.may_probe() and any(
+            n in self.names.bare or not n.isidentifier() for n in ends
+        )
+        if probed:
+            self.fact(x, "members", None, len(scope), path)
+            if is_large(x):
+                names |= self.strings
+            elif is_users(x):
+                names |= {name for name in scope if not name.startswith("__")}
+            else:
+                self.unknown.append(path)
+        if x.__name__.partition(".")[0] == "tinygrad_lr":
+            rooms = [used for room, used in self.names.our_names.items() if room not in ENGINE]
+            used = scope.keys() & (scope if probed else set().union(*rooms))
+            used = {n for n in used if n[:2] != "__" and type(scope[n]) is not ModuleType}
+            names |= {name for name in used if self._may_be_replaced(name, scope[name])}
         for name in names & scope.keys():
             self.fact(x, "attr", name, scope[name], f"{path}.{name}")
 
@@ -208,7 +221,8 @@ class Reach:
         if not ours:  # a notebook's autoreload changes these in place
             self.functions |= {id(code): (code, x.__globals__) for code in nested(x.__code__)}
             for name in ("__code__", "__defaults__", "__kwdefaults__"):
-                self.fact(x, "attr", name, getattr(x, name), f"{path}.{name}")
+                if getattr(x, name) or self.everything:  # a call needs no defaults that it lacked
+                    self.fact(x, "attr", name, getattr(x, name), f"{path}.{name}")
             self._titles(x, path)
         if not ours or vars(x).keys() - {"__wrapped__"}:
             self._attributes(x, vars(x), path)
@@ -288,8 +302,21 @@ class Reach:
             self.fact(own, "keys", None, tuple(own), path)
         for name in () if self.everything else (also | self.names.named) - own.keys():
             member = getattr(kind, name, ABSENT)
-            if member is not ABSENT and name[:2] != "__" and not hasattr(type(member), "__set__"):
+            hides = member is not ABSENT and not hasattr(type(member), "__set__")
+            if hides and name[:2] != "__" and self._may_have_used(name, member):
                 self.fact(own, "lacks", name, True, f"{path}.{name}")
+
+    def _may_have_used(self, name: str, member: Any) -> bool:
+        """Whether to check a member that the step's code or ours refers to. Of our own functions,
+        that is only those that ran."""
+        named = name in self.names.named
+        if type(member) is FunctionType and room_of(member.__code__):
+            return (
+                id(member.__code__) in self.names.ran
+                if named
+                else self._may_be_replaced(name, member)
+            )
+        return named or not callable(member) or self._may_be_replaced(name, member)
 
     def _titles(self, x: Any, path: str) -> None:
         for name in self._named({"__name__": "", "__qualname__": "", "__doc__": ""}):
@@ -307,10 +334,10 @@ class Reach:
 
     def _class(self, x: type, path: str) -> None:
         bases = [base for base in x.__mro__ if purity.is_written_in_python(base)]
-        members = {name: (v, base) for base in bases[::-1] for name, v in vars(base).items()}
+        members = {name: (v, base) for base in x.__mro__[::-1] for name, v in vars(base).items()}
         read_by_us = self._read_by_us(x)
         for name, (value, base) in members.items():
-            if not self._is_used(name, value, base, name in read_by_us):
+            if base not in bases or not self._is_used(name, value, base, name in read_by_us):
                 continue
             if type(value) in (FunctionType, property) or not hasattr(type(value), "__get__"):
                 self.fact(x, "attr", name, value, f"{path}.{name}")
@@ -334,7 +361,7 @@ class Reach:
         if self.everything or not room_in(base.__module__):
             return read_by_us or special or bool(self._named({name: value}))
         if name in self.names.named or name == "__call__":
-            return True
+            return self._may_have_used(name, value)
         if not is_code:
             return (read_by_us or self.probes) and not issubclass(Tensor, base)
         return (read_by_us or special or self.probes) and self._may_be_replaced(name, value)
@@ -368,9 +395,14 @@ def _reads_namespaces(found: Reach) -> bool:
 
 def _clocks(found: Reach) -> list[str]:
     """NumPy reads the clock wherever it takes one of these words for a date."""
-    words = {text.lower() for text in found.strings()} & {"now", "today"}
+    words = {text.lower() for text in found.strings} & {"now", "today"}
     uses_numpy = found.finds([np, np.array, np.asarray]) or found.objects(np.ndarray)
     return [f"the date {word!r}" for word in words if uses_numpy]
+
+
+def is_large(module: ModuleType) -> bool:
+    """Whether a module has too much to check it all. Of ours, all that ran is checked anyway."""
+    return module.__name__.partition(".")[0] == "tinygrad_lr" or module in (np, math)
 
 
 def _may_hold_parameters(value: Any) -> bool:

@@ -23,7 +23,6 @@ READS = {  # how to find out each kind of fact
     "attr": "getattr({holder}, {key}, ABSENT)",
     "item": "{holder}[{key}]",
     "item type": "type({holder}[{key}])",
-    "lacks": "({key} not in {holder})",
     "member": "{holder}.get({key}, ABSENT)",
     "members": "len({holder})",
     "type": "type({holder})",
@@ -56,25 +55,29 @@ class Replay:
         self.scope: dict[str, Any] = {
             **{"MISS": MISS, "ABSENT": ABSENT, "Tensor": Tensor, "mode": mode, "memory": memory},
             **{"same": same, "contents": contents, "wrap": wrap, "owner": owner, "links": links},
-            **{"is_": operator.is_},
+            **{"is_": operator.is_, "new": object.__new__},
         }
         self.known: dict[int, str] = {}
         self.meanings: dict[str, str] = {}  # of each name and variable, for the audit
         self.checks: list[tuple[str, str]] = []  # each line, and what it is about
         self.places: dict[int, str] = {}  # how the code refers to each tensor, list and dict
-        self.strangers: list[str] = []  # the tensors that may be others on each call
-        self.passed: dict[Value, str] = {}  # and the inputs whose arrays may be
+        self.passed: dict[Value, str] = {}  # and to each input that can change between calls
         self.preparations: list[str] = []
         self.reshapings: list[str] = []  # of the program's outputs, before the effects
         self.effects: list[str] = []
+        self.minds_layout = True  # whether strides can make a difference
         self.probed = False  # whether the step may ask a tensor for attributes that it lacks
 
     def name(self, x: Any, meaning: str | None = None) -> str:
-        if x is None or type(x) is bool or (type(x) is int and abs(x) < 256):
+        if x is None or type(x) is bool:
             return repr(x)
         self.scope[name := self.known.setdefault(id(x), f"c{len(self.known)}")] = x
         self.meanings[name] = meaning or (repr(x) if is_constant(x) else f"<object {id(x)}>")
         return name
+
+    def literal(self, x: Any) -> str:
+        """Code for a key or a length, whose identity does not matter."""
+        return repr(x) if type(x) is int or (type(x) is str and _is_name(x)) else self.name(x)
 
     def guard(self, condition: str, description: str) -> None:
         self.checks.append((f"if not ({condition}): return MISS", description))
@@ -87,20 +90,20 @@ class Replay:
 
     def spelled_out(self, code: str) -> str:
         """Code with what each name stands for, which is the same in equal replays."""
-        return re.sub(r"\b[cv]\d+\b", lambda match: self.meanings.get(match[0], match[0]), code)
+        return re.sub(
+            r"(?<![.'])\b[cv]\d+\b", lambda match: self.meanings.get(match[0], match[0]), code
+        )
 
     def equals(self, expression: str, value: Any, description: str) -> None:
         name = self.name(value)
         condition = f"{expression} is {name}"
-        if type(value) is int:
-            condition = f"type(n := {expression}) is int and n == {name}"
-        elif type(value) is tuple or (is_constant(value) and name in self.scope):
+        if type(value) is tuple or (is_constant(value) and name in self.scope):
             condition += f" or same({expression}, {name})"
         self.guard(condition, description)
 
     def place(self, fact: Fact) -> str:
         """The expression that reads a fact, without running any of the user's code."""
-        holder, kind, key = fact.holder, fact.kind, self.name(fact.key)
+        holder, kind, key = fact.holder, fact.kind, self.literal(fact.key)
         if kind == "attr" and fact.value is not ABSENT and _is_name(fact.key):
             return f"{self.name(holder)}.{fact.key}"
         if kind == "item" and (fact.value is ABSENT or type(holder) not in (dict, list)):
@@ -113,8 +116,10 @@ class Replay:
     def fact(self, fact: Fact) -> None:
         if fact.kind == "keys":
             self.keys(self.name(fact.holder), fact.value, fact.path)
+        elif fact.kind == "lacks":
+            self.guard(f"{self.literal(fact.key)} not in {self.name(fact.holder)}", fact.path)
         elif fact.kind in ("len", "members", "contents", "rules"):
-            self.guard(f"{self.place(fact)} == {self.name(fact.value)}", fact.path)
+            self.guard(f"{self.place(fact)} == {self.literal(fact.value)}", fact.path)
         elif fact.kind != "size":  # which only shows whether the step itself adds attributes
             self.equals(self.place(fact), fact.value, fact.path)
 
@@ -141,7 +146,6 @@ class Replay:
             self.guard(f"{expression} is {self.places[id(x)]}", description)
         elif isinstance(x, Tensor):
             self.places[id(x)] = variable = self.let(expression, description)
-            self.strangers.append(variable)
             self.guard(f"type({variable}) is {self.name(type(x))}", description)
             if self.probed:
                 self.guard(f"not vars({variable})", description)
@@ -166,17 +170,17 @@ class Replay:
         else:
             self.guard(f"len({variable}) == {len(x)}", description)
         for key in x if isinstance(x, dict) else range(len(x)):
-            self.argument(f"{variable}[{self.name(key)}]", x[key], description, batches)
+            self.argument(f"{variable}[{self.literal(key)}]", x[key], description, batches)
 
-    def layout(self, variable: str, array: Array, what: str) -> None:
-        """Guard all of an array but its numbers. Its strides decide which ops give views."""
+    def layout(self, variable: str, array: Array, what: str, strides: bool = True) -> None:
+        """Guard all of an array but its numbers."""
         condition = f"type({variable}) is {self.name(type(array))}"
         condition += (
             f" and ({variable}.dtype is (n := {self.name(array.dtype)}) or {variable}.dtype == n)"
         )
         condition += f" and {variable}.shape == {tuple(array.shape)}"
         self.guard(condition, f"the shape, dtype or device of {what}")
-        if array.shape:
+        if array.shape and (strides or not array.flags.c_contiguous):
             self.guard(f"{variable}.strides == {tuple(array.strides)}", f"the layout of {what}")
 
     def input(self, outside: Outside, fixed: bool, backward: bool) -> None:
@@ -194,35 +198,39 @@ class Replay:
             self.guard(f"{tensor}._array is {self.name(outside.array)}", what)
             return
         self.passed[outside.value] = self.let(f"{tensor}._array", what)
-        self.layout(self.passed[outside.value], outside.array, what)
+        self.layout(
+            self.passed[outside.value], outside.array, what, self.minds_layout or outside.written
+        )
         if outside.written:
             self.guard(f"not links.alias({tensor}).is_copy", what)
 
-    def distinct(self, known: list[Tensor]) -> None:
+    def distinct(self, strangers: list[str], known: list[Tensor]) -> None:
         """Tensors that were two must not be one now, as the step may have told them apart."""
         what = "which arguments are the same tensor"
-        if len(self.strangers) > 2:
-            self.guard(f"len({{{', '.join(self.strangers)}}}) == {len(self.strangers)}", what)
-        elif len(self.strangers) == 2:
-            self.guard(" is not ".join(self.strangers), what)
+        if len(strangers) > 2:
+            self.guard(f"len({{{', '.join(strangers)}}}) == {len(strangers)}", what)
+        elif len(strangers) == 2:
+            self.guard(" is not ".join(strangers), what)
         others = self.name(set(known))  # a tensor's hash is its identity
-        for variable in self.strangers if known else ():
+        for variable in strangers if known else ():
             self.guard(f"{variable} not in {others}", what)
 
-    def separate(self, changed: set[Value], fixed: dict[int, bool]) -> None:
-        """What the step changes must share no memory with anything else that it uses.
-
-        `fixed` has the blocks of memory that are the same on each call, and whether they change.
-        """
+    def separate(self, changed: set[Value], fixed: dict[Value, Array], constants: set[int]) -> None:
+        """What the step changes must share no memory with anything else that it uses."""
         what = "which tensors share memory"
         arrays = {value: name for value, name in self.passed.items() if not value.weak}
+        blocks = self.name({*constants, *map(owner, fixed.values())})
         for a in [name for value, name in arrays.items() if value in changed]:
             others = "".join(f"owner({b}), " for b in arrays.values() if b != a)
-            self.guard(f"owner({a}) not in {{*{self.name(set(fixed))}, {others}}}", what)
-        if blocks := {block for block, changes in fixed.items() if changes}:
-            for a in arrays.values():
-                its_owner = f"(id({a}) if {a}.base is None else owner({a}))"
-                self.guard(f"{its_owner} not in {self.name(blocks)}", what)
+            self.guard(f"(n := owner({a})) not in {blocks} and n not in ({others})", what)
+        changing = [array for value, array in fixed.items() if value in changed]
+        blocks = self.name(set(map(owner, changing)))
+        for value, a in arrays.items() if changing else ():
+            # An array that is no view could only be one of these, or what one is a view of.
+            could_be = any(x.base is not None or x.shape == value.shape for x in changing)
+            self.guard(
+                f"{a}.base is None or " * (not could_be) + f"owner({a}) not in {blocks}", what
+            )
 
     def finish(self, order: list[Value], written: list[str], result: str, repeats: bool) -> Any:
         """The finished function. `order` lists the program's inputs.

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator
-from types import CodeType, FrameType, FunctionType, ModuleType
+from types import CodeType, FrameType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -16,9 +16,9 @@ from ...core.op import Op
 from ...core.tensor import Tensor
 from ...nn import Module
 from ...optim import Optimizer
-from ..guards.code import Names, is_standard, room_of
-from ..guards.purity import is_pure, is_tree, same
-from ..guards.reach import Fact, Reach, reach
+from ..guards.code import Names, is_standard
+from ..guards.purity import is_tree, same
+from ..guards.reach import Fact, Reach, is_large, reach
 from .batches import is_batch, stand_ins
 from .coverage import Coverage, Follower
 from .tensors import Tensors
@@ -197,10 +197,13 @@ def _is_news(fact: Fact) -> bool:
 
     Which of our own functions and of a library's need a check is only known afterwards.
     """
-    value, kind = fact.value, type(fact.value)
-    ours = kind is FunctionType and room_of(value.__code__)
-    library = ours or kind is ModuleType or issubclass(kind, Op) or is_pure(value)
-    return not library and fact.kind != "lacks" and not (fact.kind == "keys" and not value)
+    holder = fact.holder
+    of_library = isinstance(holder, Op) or (type(holder) is ModuleType and is_large(holder))
+    return not of_library and fact.kind not in ("lacks", "rules") and not _is_empty(fact)
+
+
+def _is_empty(fact: Fact) -> bool:
+    return fact.kind == "keys" and not fact.value  # a new tensor has no attributes
 
 
 def _is_repeatable(old: Fact, new: Fact) -> bool:

@@ -345,7 +345,7 @@ def machine(request, monkeypatch):
     monkeypatch.setattr(machine_code, "features", lambda: ",".join(features))
     monkeypatch.setattr(threads, "count", lambda: count)
     for module, limits in {
-        groups: {"WORTH_SHARING": 300, "WORTH_A_PART": 50, "CACHED": 1 << 13},
+        groups: {"WORTH_THREADS": 0, "WORTH_SHARING": 300, "WORTH_A_PART": 50, "CACHED": 1 << 13},
         cuts: {"CACHED": 1 << 13, "RUN": 4, "TERMS": 2},
     }.items():
         for name, limit in limits.items():

@@ -124,10 +124,7 @@ class Loop(Statement):
 
 @dataclass(eq=False)
 class Product(Statement):
-    """`target = sources[0] @ sources[1]` on BLAS. Leading axes are looped over.
-
-    If the target does not move along the last of them, the products are added up in it.
-    """
+    """`target = sources[0] @ sources[1]`, for a target's library. Leading axes are looped over."""
 
 
 @dataclass(eq=False)

@@ -1,5 +1,6 @@
-"""The native back end. `lowering` turns primitives into statements on strided memory, `fusion`
-merges them into kernels, `loops`, `scalars` and `blas` write those out, and `entry` compiles all.
+"""The CPU target. `products` plans the products, `cuts` and `groups` divide kernels into parts, and
+`tasks` makes jobs of them for `threads`. `loops` and `tiles` write the kernels' code, `entry` the
+function that runs them all, and `machine_code` compiles it.
 """
 
 from .runtime import build

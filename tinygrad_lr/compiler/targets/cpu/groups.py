@@ -16,7 +16,7 @@ from ...kernels.statements import Buffer
 from .cuts import Cut, cuts, work
 from .tiles import CACHED
 
-WORTH_SHARING, WORTH_A_PART = 24_000, 12_000  # cycles
+WORTH_THREADS, WORTH_SHARING, WORTH_A_PART = 80_000, 24_000, 12_000  # cycles
 NEARBY = 4  # groups that a kernel may be moved past, which keeps its sources alive for longer
 LARGEST = 32  # kernels in a group
 
@@ -134,6 +134,8 @@ def _clashes(cut: Cut, seen: Seen) -> bool:
 
 def grouped(tasks: list[Any], threads: int) -> list[Any]:
     """Go backwards, and put each kernel in a group that follows closely. Other tasks stay put."""
+    if sum(work(task) for task in tasks if isinstance(task, Kernel)) < WORTH_THREADS:
+        threads = 1  # one shared group among so few would spend its time fetching their data
     groups: list[Any] = []  # last first
     for task in reversed(tasks):
         place, group = _host(task, groups) if isinstance(task, Kernel) else (0, None)

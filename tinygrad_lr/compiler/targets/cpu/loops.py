@@ -8,8 +8,8 @@ import numpy as np
 from ...kernels.fusion import Access, Member, literal
 from ...kernels.statements import Buffer
 from . import ssa
-from .nests import Writer, vector_bytes
-from .scalars import BYTE, Scalars
+from .nests import Writer, registers, vector_bytes
+from .scalars import BYTE, POLYNOMIALS, Scalars
 from .ssa import INDEX, INT
 
 SHORT, SMALL = 64, 8192  # a sum of few terms, or in a kernel of few turns, may be the inner loop
@@ -41,7 +41,13 @@ class LoopWriter(Writer):
             index = self.root.sources[-1]
             if index.strides[lane] or not self.root.target.strides[lane]:
                 return 1
-        return min(self.widest, 1 << (self.sizes[lane] - 1).bit_length())
+        size, several = self.sizes[lane], self.widest * registers() // 8
+        # A polynomial is one long chain of waits, which several vectors at once fill in.
+        waits = any(member.loop.function in POLYNOMIALS for member in self.kernel.members)
+        fits = size % several == 0 or size > 8 * several
+        if waits and fits and all(x.strides[lane] in (0, 1) for x in self.touched):
+            return several
+        return min(self.widest, 1 << (size - 1).bit_length())
 
     def _cost(self, lane: int) -> float:
         """Roughly the instructions for each element, if this loop runs along the lanes."""

@@ -1,6 +1,7 @@
 """What the writers of kernels share: loops in steps of a vector, and strided reads and writes."""
 
 import contextlib
+import platform
 from collections.abc import Iterator
 from typing import Any
 
@@ -18,6 +19,12 @@ def vector_bytes() -> int:
     """The size of a vector register."""
     features = machine_code.features().split(",")
     return 64 if "+avx512f" in features else 32 if "+avx" in features else 16
+
+
+def registers() -> int:
+    """How many vector registers there are."""
+    is_arm = platform.machine().lower() in ("arm64", "aarch64")
+    return 32 if is_arm or vector_bytes() == 64 else 16
 
 
 def describe(kernel: Kernel) -> str:

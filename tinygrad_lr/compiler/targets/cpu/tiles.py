@@ -9,22 +9,15 @@ this is a matrix product, a convolution or its gradients alike. The lanes run al
 
 import itertools
 import math
-import platform
 from typing import Any
 
 from ...kernels.fusion import Access, Kernel
 from . import ssa
-from .nests import Writer, vector_bytes
+from .nests import Writer, registers, vector_bytes
 from .scalars import Polynomials
 
 CACHED = 1 << 18  # bytes that stay in a core's own cache, beside what else it works on
 DEPTH = 1024  # terms to add before the next tile, so that the second source stays in the cache
-
-
-def registers() -> int:
-    """How many vector registers there are."""
-    is_arm = platform.machine().lower() in ("arm64", "aarch64")
-    return 32 if is_arm or vector_bytes() == 64 else 16
 
 
 class Tiled(Kernel):

@@ -60,6 +60,5 @@ def firefox(tmp_path):
         browser.navigate((tmp_path / "page.html").as_uri())
         return browser.execute_script(f"{PROBES}; return {expression}")
 
-    evaluate.browser = browser
     yield evaluate
     browser.cleanup()

@@ -94,6 +94,8 @@ def test_firefox_shows_the_same(firefox, browse):
     for story, size in [(classifier(), (500, 800)), (awkward(), LAPTOP)]:
         probe = "inEveryFrame(() => [text('#detail')[0], ...illegible(12)])"
         assert firefox(story.html(), size, probe) == browse(story.html(), size).evaluate(probe)
+    page, probe = dead_run().html(), "[text('main')[0], ...illegible(12)]"
+    assert firefox(page, LAPTOP, probe) == browse(page, LAPTOP).evaluate(probe)
 
 
 def test_wide_letters_fit_their_boxes_in_svg(browse):

@@ -147,6 +147,37 @@ def test_a_line_fitted_by_hand(rate, start, shape, expected):
     assert kinds(run)[:1] == expected
 
 
+def test_a_run_that_ends_in_its_warm_up_is_not_too_slow():
+    model = perceptron()
+    optimizer = tl.optim.Adam(model.parameters(), 1e-3)
+    schedule = tl.optim.lr_scheduler.LambdaLR(optimizer, lambda step: (step + 1) / 5000)
+    with tl.watch(model) as run:
+        for _ in range(30):
+            step_of(model, optimizer)(*batch())
+            schedule.step()
+    assert kinds(run) == []
+
+
+@pytest.mark.parametrize(("rate", "expected"), [(1e-5, []), (1e-2, ["unscaled-inputs"])])
+def test_large_inputs_to_one_layer_count_only_if_it_fails(rate, expected):
+    model, x = nn.Linear(2, 1), 150 * tl.rand(20, 2)
+    optimizer = tl.optim.SGD(model.parameters(), rate)
+    with tl.watch(model) as run:
+        for _ in range(30):
+            optimizer.zero_grad()
+            F.mse_loss(model(x), x.sum(1, keepdim=True)).backward()
+            optimizer.step()
+    assert kinds(run)[:1] == expected
+
+
+def test_a_story_has_the_batch_and_not_the_data_set():
+    model, data = perceptron(), tl.randn(20_000, 6)
+    with tl.watch(model) as run:
+        fit(model, lambda x: model(data[tl.randint(len(data), (len(x),))]), 2)
+    story = run._observer.objectives[0].latest.story
+    assert max(value.size for value in story.values) == 16 * 16
+
+
 @pytest.mark.parametrize("batch_first", [True, False])
 def test_a_loader_tells_which_axis_holds_the_samples(batch_first):
     model = nn.ModuleList([nn.GRU(2, 8, batch_first=batch_first), nn.Linear(8, 2)])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 import textwrap
 import unicodedata
@@ -57,9 +58,8 @@ def number(value: Any) -> str:
 
 def rms(array: Any) -> float:
     """The typical size of an element: sqrt(mean(array ** 2))."""
-    flat = np.ravel(array).astype(np.float64)
-    with np.errstate(all="ignore"):
-        return float(np.sqrt(flat @ flat / max(flat.size, 1)))
+    flat = np.asarray(array, np.float64).ravel()
+    return math.sqrt(np.vdot(flat, flat) / max(flat.size, 1))
 
 
 def describe(array: Any) -> str:

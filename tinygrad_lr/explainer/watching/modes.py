@@ -13,6 +13,7 @@ from ..recorder import callers, line_at
 from .findings import Finding
 from .network import over_batch
 
+TRAINING_OPS = {"dropout", "centre"}
 MOST_MARKS = 20_000
 
 
@@ -31,15 +32,13 @@ class ModelCall:
 class Modes:
     """Marks what each such call computes, until its results are seen to be trained on."""
 
-    OPS = {"dropout", "centre"}
-
     def __init__(self) -> None:
-        self.calls: dict[tuple[Site | None, bool], ModelCall] = {}
+        self.calls: dict[tuple[Any, bool], ModelCall] = {}
         self.marks: dict[Any, tuple[Any, set[ModelCall]]] = {}
         self.active = False  # whether a call is being followed
 
     def note(self, op: Op, args: tuple[Any, ...], result: Any, late: bool) -> None:
-        """One of `OPS` has run. The call is the line that entered the outermost `forward`."""
+        """One of `TRAINING_OPS` has run. The line that counts entered the outermost `forward`."""
         if op.name == "centre" and not over_batch(args):
             return
         site = None
@@ -48,9 +47,8 @@ class Modes:
                 site = None
             elif site is None and not is_ours(frame.f_code):
                 site = frame.f_code, frame.f_lasti
-        call = self.calls.get((site, mode.recording))
-        if call is None:
-            call = self.calls[site, mode.recording] = ModelCall(site, op.name, late)
+        key = site and (id(site[0]), site[1]), mode.recording  # hashing code is slow
+        call = self.calls.setdefault(key, ModelCall(site, op.name, late))
         if not call.trains:
             call.count += 1
             self.active = True

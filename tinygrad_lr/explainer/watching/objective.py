@@ -4,7 +4,8 @@ import math
 
 import numpy as np
 
-from ..records import Line
+from ...core.sites import Site
+from ..recorder import line_at
 from .network import Network
 from .samples import MANY, Sample
 
@@ -16,8 +17,8 @@ PATIENCE = 100  # passes to wait for a sampled step's update, while gradients ar
 class Objective:
     """All that is kept about the steps that call backward() from one line, on one model."""
 
-    def __init__(self, line: Line) -> None:
-        self.line = line
+    def __init__(self, site: Site) -> None:
+        self.site, self.line = site, line_at(site)
         self.steps = self.due = 0  # how many there have been, and the next to sample
         self.losses: list[tuple[int, float]] = []
         self.stride = 1

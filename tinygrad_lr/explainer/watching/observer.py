@@ -16,10 +16,9 @@ from ...core.op import Op
 from ...core.tensor import Tensor
 from ...nn import Parameter
 from ..names import variables
-from ..recorder import line_at
 from .compiled import Habit, OneThread
 from .ledger import Ledger
-from .modes import Modes
+from .modes import TRAINING_OPS, Modes
 from .objective import Objective
 from .tape import Tape
 
@@ -35,10 +34,11 @@ class Observer(Watcher):
     def __init__(self) -> None:
         self.tape, self.ledger, self.modes = Tape(), Ledger(), Modes()
         self.objectives: list[Objective] = []
-        self.known: dict[tuple[Any, int | None], Objective] = {}  # by line and parameter
+        self.known: dict[tuple[int, int, int], Objective] = {}  # by line and parameter
         self.variables: dict[tuple[str, int], Any] = {}  # the program's, to name things by
         self.turns: dict[Objective, int] = {}  # the latest pass of each recent objective
         self.passes = 0
+        self.rate, self.warming_up = math.inf, False  # the learning rate, and whether it is rising
         self.sampling = True  # whether the next pass may be one to look at closely
         self.loss: Tensor | None = None  # during a backward pass
         self.taken: list[tuple[Objective, Tensor]] | None = None  # within a compiled function
@@ -60,7 +60,7 @@ class Observer(Watcher):
             self.tape.add(op, args, result, None)
         if self.modes.active:
             self.modes.carry(args, result)
-        if op.name in self.modes.OPS:
+        if op.name in TRAINING_OPS:
             self.modes.note(op, args, result, self.passes > 0)
 
     def detached(self, source: Tensor, result: Tensor) -> None:
@@ -90,6 +90,9 @@ class Observer(Watcher):
         if optimizer not in self.ledger.optimizers:
             self.ledger.optimizers = [*self.ledger.optimizers[-MOST_OBJECTIVES:], optimizer]
             self.read_variables()
+        rate = optimizer.param_groups[0].get("lr")
+        if type(rate) is float:
+            self.warming_up, self.rate = rate > self.rate, rate
         if self.ledger.passes_left:
             self.ledger.updating(x for group in optimizer.param_groups for x in group["params"])
 
@@ -113,22 +116,20 @@ class Observer(Watcher):
 
     def _objective(self) -> Objective | None:
         """The loss of this pass, told by its line and by the first parameter that it reaches."""
-        site = call_site()
-        leaves: list[int | None] = []
+        code, offset = site = call_site()
+        keys = []  # by the code's id, as hashing code is slow
         for event in self.tape.rules:
             node = event[1][0]
             if node.keeper and isinstance(node.keeper(), Parameter):
-                if not leaves and (site, node.time) in self.known:
-                    return self.known[site, node.time]
-                leaves.append(node.time)
-        if not leaves and (site, None) in self.known:
-            return self.known[site, None]
-        if len(self.objectives) == MOST_OBJECTIVES:
-            return None
-        self.objectives.append(objective := Objective(line_at(site)))
-        self.known |= {(site, time): objective for time in leaves or [None]}
-        self.read_variables()
-        return objective
+                keys.append((id(code), offset, node.time))
+                if keys[0] in self.known:
+                    break
+        keys = keys or [(id(code), offset, 0)]
+        if keys[0] not in self.known and len(self.objectives) < MOST_OBJECTIVES:
+            self.objectives.append(Objective(site))
+            self.known |= dict.fromkeys(keys, self.objectives[-1])
+            self.read_variables()
+        return self.known.get(keys[0])
 
     def read_variables(self) -> None:
         """Keep the program's variables, but for its data."""
@@ -147,8 +148,8 @@ class Observer(Watcher):
     def _take_step(self, objective: Objective, loss: Tensor) -> None:
         number = _number(loss)
         if objective.spoiled_at is None:
-            # A NaN in any gradient runs on to the first layer's, which are the last to be found.
-            if not math.isfinite(number) or _spoiled(self.tape.rules[-2:]):
+            # A NaN in any gradient runs on to the first layer's, which is the last to be found.
+            if not math.isfinite(number) or _spoiled(self.tape.rules):
                 objective.spoiled_at = objective.steps
                 objective.spoiled = self.tape.network(objective.steps, loss)
             elif objective.steps >= objective.due:
@@ -208,13 +209,10 @@ class Observer(Watcher):
 
 
 def _spoiled(events: list[tuple[Any, ...]]) -> bool:
-    """Whether any of these rules gave NaN or infinity."""
-    for event in events:
-        share = event[-1]
-        surely_finite = type(share) is np.ndarray and math.isfinite(np.vdot(share, share))
-        if not surely_finite and flaw(share):
-            return True
-    return False
+    """Whether the last rule of a pass gave NaN or infinity."""
+    share = events[-1][-1] if events else 0.0
+    surely_finite = type(share) is np.ndarray and math.isfinite(np.vdot(share, share))
+    return not surely_finite and bool(flaw(share))
 
 
 def _number(loss: Tensor) -> float:

@@ -88,7 +88,7 @@ class TrainingRun:
                 objective.spoiled.named(self._roots())
             if objective.samples:
                 checks = Checks(objective, self._layer_name, objective in contested)
-                yield from checks.findings(explained=any(faults))
+                yield from checks.findings(any(faults), observer.warming_up)
             else:
                 yield non_finite(objective)
         yield observer.modes.finding(bool(objectives), bool(contested))

@@ -17,6 +17,7 @@ from .findings import Finding
 from .network import Network
 from .objective import Objective, skill
 from .samples import MANY, Sample, Units, activations, scale
+from .wiring import unscaled_inputs
 
 FEWEST_STEPS = 10  # a shorter run has had no time to learn
 USUAL = "0.001 to 0.01 is usual"
@@ -36,15 +37,24 @@ class Checks:
         self.contested = contested  # as in a GAN, whose losses are not meant to fall
         self.failed = self._has_not_learned() if objective.spoiled_at is None else self._blew_up()
 
-    def findings(self, explained: bool) -> list[Finding | None]:
+    def findings(self, explained: bool, warming_up: bool) -> list[Finding | None]:
         """Causes first. The learning rate is blamed only if nothing else explains the run."""
-        at_start = [self.symmetric_weights(), self.flat_units(True), self.exploding_gradients()]
+        # With one layer, a small enough learning rate makes up for any scale.
+        unscaled = (
+            unscaled_inputs(self.first) if self.failed or len(self.first.layers) > 1 else None
+        )
+        at_start = [
+            unscaled,
+            self.symmetric_weights(),
+            self.flat_units(True),
+            self.exploding_gradients(),
+        ]
         too_high = None if explained or any(at_start) else self.rate_too_high()
         later = [self.flat_units(False), non_finite(self.objective), self.vanishing_gradients()]
         explained = explained or any(at_start) or too_high is not None
         for symptom in filter(None, later if explained and self.failed else []):
             symptom.fix = f"mend what is listed before this first. If it stays: {symptom.fix}"
-        too_low = None if explained or any(later) else self.rate_too_low()
+        too_low = None if explained or warming_up or any(later) else self.rate_too_low()
         return [*at_start, too_high, *later, too_low]
 
     def _blew_up(self) -> bool:
@@ -176,7 +186,7 @@ class Checks:
         """The model still guesses, and its updates are too small to change that."""
         largest = max(map(_update, self.samples))
         stalled = self.end > 0.85 * self.objective.loss_during(0, 0.25)
-        if not (self.failed and stalled and largest < 3e-4) or self.objective.steps < 30:
+        if not (self.failed and stalled and largest < 3e-4):
             return None
         if self._best_step() > 0.98 * self.samples[-1].loss:
             return None  # it is at a minimum, and no step would help

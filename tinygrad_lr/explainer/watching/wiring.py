@@ -34,8 +34,8 @@ def activation_twice(network: Network) -> Finding | None:
             return Finding(
                 "activation-twice",
                 f"A {source.op} comes before a loss that does not take probabilities.",
-                f"{value.op} is given numbers from {source.array.min():.2g} to "
-                f"{source.array.max():.2g} only, so the loss cannot fall far.",
+                f"{value.op} is given numbers between 0 and 1 only, here {source.array.min():.2g} "
+                f"to {source.array.max():.2g}, so the loss cannot fall far.",
                 "end the model in log_softmax, or use cross_entropy on the raw scores."
                 if value.op == "nll_loss"
                 else f"remove this {source.op}: the loss applies its own.",
@@ -192,4 +192,4 @@ def _scrambles(reshape: Snapshot, count: int) -> bool:
     return before[0] == count and after[0] % count != 0 and count not in leading
 
 
-CHECKS = [broadcast_loss, activation_twice, samples_mix, unscaled_inputs]
+CHECKS = [broadcast_loss, activation_twice, samples_mix]

@@ -225,6 +225,15 @@ def test_the_commonest_rules_read_as_in_a_textbook(shape):
     ]
 
 
+def test_a_convolution_reads_as_its_sums():
+    x, w, b = (tl.randn(size, requires_grad=True) for size in ((2, 1, 3), (4, 1, 2), (4,)))
+    story = tl.explain(nn.functional.conv1d(x, w, b).sum())
+    to_x, to_w, _ = story.steps[-1].shares
+    assert to_w.named == "sum(grad[n, o, p] * x[n, c, p * stride + k * dilation], over=(n, p))"
+    assert to_x.named.startswith("sum(w[o, c, k] * grad[n, o, ")
+    assert "added to each of the 4 places" in story.why(b)
+
+
 @tl.op
 def soft(x, sharpness):
     return np.logaddexp(0, x * sharpness) / sharpness

@@ -97,7 +97,8 @@ class Written:
                 outcome = eval(code, self.function.__globals__, dict(self.context))
                 outcomes.append((test, bool(outcome)))
         found = _formula(self.function, tuple(outcomes), self.index)
-        return found or f"{self.title}({', '.join(self.arguments)})"
+        names = [*self.arguments][:4] + ["..."] * (len(self.arguments) > 4)
+        return found or f"{self.title}({', '.join(names)})"
 
 
 def _parameters(function: Body) -> tuple[str, ...]:
@@ -148,8 +149,10 @@ def _parse(function: Body) -> Parsed:
 @functools.lru_cache(1024)
 def _formula(function: Body, outcomes: tuple[tuple[str, bool], ...], index: int) -> str | None:
     """The rule's result, or the one at `index` of several. None if a formula cannot say it."""
-    result, doc = None, (function.__doc__ or "").strip()
-    with contextlib.suppress(SyntaxError):  # a docstring that is a formula speaks for the code
+    result, doc = None, (function.__doc__ or "").strip().partition("\n")[0]
+    with contextlib.suppress(
+        SyntaxError
+    ):  # a docstring that opens with a formula speaks for the code
         if any(name in doc for name in _parameters(function)[:1]):
             result = ast.parse(doc, mode="eval").body
     result = result or Inliner(function, dict(outcomes)).result()

@@ -95,10 +95,10 @@ def broadcast(share: Share) -> str:
     if not share.summed_axes:
         return ""
     count = share.raw.size // max(share.grad.size, 1)
-    axes = " and ".join(map(str, share.summed_axes))
+    axes = ", ".join(map(str, share.summed_axes))
     rows = share.raw.ndim == 2 and share.summed_axes == (0,)
-    places = "rows" if rows else f"places along axis {axes}"
-    verb = "added to" if share.formula == "grad" else "used in"
+    places = "rows" if rows else f"places along {'axes' if ',' in axes else 'axis'} {axes}"
+    verb = "used in" if share.saved else "added to"
     return f"it was {verb} each of the {count} {places}, so their gradients are summed"
 
 

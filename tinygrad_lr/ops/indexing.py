@@ -43,6 +43,7 @@ def _index(input: Array, axes: Shape, *indices: Array) -> Array:
 
 @_index.derivative("input")
 def index_grad(grad: Array, input_shape: Shape, axes: Shape, indices: list[Array]) -> Array:
+    """add_at(zeros(input_shape), indices, grad)"""
     return backend.unselect(grad, input_shape, axes, indices)  # read twice, counted twice
 
 

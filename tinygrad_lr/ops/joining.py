@@ -27,6 +27,7 @@ def _cat(axis: int, edges: Shape, *tensors: Array) -> Array:
 
 @_cat.derivative("tensors")
 def cat_grad(grad: Array, axis: int, edges: Shape, position: int) -> Array:
+    """split(grad, at=edges, axis=axis)[position]"""
     return grad[(slice(None),) * axis + (slice(edges[position], edges[position + 1]),)]
 
 
@@ -57,6 +58,7 @@ def _stack(axis: int, *tensors: Array) -> Array:
 
 @_stack.derivative("tensors")
 def stack_grad(grad: Array, axis: int, position: int) -> Array:
+    """take(grad, position, axis=axis)"""
     return grad[(slice(None),) * axis + (position,)]
 
 

@@ -49,7 +49,7 @@ function histogram({ bins, stats: [low, high] }) {
     html("div", "hint", html("span", "", low), html("span", "", high)));
 }
 
-function figure(label, id, kind, sums) {
+function figure(label, id, kind) {
   const array = arrays[id], caption = html("figcaption", "", html("span", "label", label));
   if (!array || size(array.shape) === 1) {
     caption.append(array ? html("span", "label", ` = ${array.cells}`) : html("span", "hint", "not kept by the graph"));
@@ -57,7 +57,7 @@ function figure(label, id, kind, sums) {
   }
   caption.append(html("span", "hint", `[${array.shape.join("×")}]`));
   if (array.everywhere) return html("figure", kind, caption, html("p", "", `${array.everywhere} in every element`));
-  if (!array.stats) return html("figure", kind, caption, grids(array, sums));
+  if (!array.stats) return html("figure", kind, caption, grids(array));
   const facts = [`rms ${array.stats[2]}${array.bad ? " where finite" : ""}`, array.zeros && `${array.zeros} zero`, array.bad && `${array.bad} NaN or infinite`];
   return html("figure", kind, caption, html("div", "plots", heatMap(array), histogram(array)),
     html("p", "hint", facts.filter((fact) => fact).join(" · ")));

@@ -48,10 +48,11 @@ function showSeed() {
 
 // The sum that undoes a broadcast. Rows of numbers stand above their sum, as on paper.
 function broadcastSum(share, label) {
-  const [raw, grad] = share.arrays, { shape, cells } = arrays[raw];
-  const lined = cells && shape.length === 2 && `${share.axes}` === "0";
+  const [raw, grad] = share.arrays, { shape, cells } = arrays[raw], width = size(arrays[grad].shape);
+  const lined = cells && arrays[grad].cells && shape.at(-1) === width && !share.axes.includes(shape.length - 1);
+  const rows = () => grids({ cells, shape: [size(shape) / width, width] }, numbers(arrays[grad]));
   return [words([`\`${share.name}\` was broadcast: ${share.broadcast}.`]),
-    lined ? figures(figure(`per use; under the line, their sum ${label}`, raw, "grad", numbers(arrays[grad])))
+    lined ? figures(html("figure", "grad", html("figcaption", "label", `a row per use, and their sum ${label}`), rows()))
       : figures(figure("per use", raw, "grad"), figure(label, grad, "grad"))];
 }
 

@@ -38,7 +38,10 @@ def _convolution(input: Array, weight: Array, bias: Array, window: Window, group
 def convolution_grad_input(
     grad: Array, input_shape: Shape, weight: Array, window: Window, groups: int
 ) -> Array:
-    """Each input gets weight * grad from every window that held it."""
+    """sum(weight[o, c, k] * grad[n, o, (i - k * dilation) / stride], over=(o, k))
+
+    Each input [n, c, i] gets weight * grad from every window that held it.
+    """
     return sliding_sum("o c k, n o p -> n c p+k", weight, grad, window, groups, input_shape)
 
 
@@ -46,7 +49,10 @@ def convolution_grad_input(
 def convolution_grad_weight(
     grad: Array, input: Array, weight_shape: Shape, window: Window, groups: int
 ) -> Array:
-    """Each weight gets grad * the input that it met, from every window of every example."""
+    """sum(grad[n, o, p] * input[n, c, p * stride + k * dilation], over=(n, p))
+
+    Each weight [o, c, k] gets grad * the input that it met, from every window of every example.
+    """
     return sliding_sum("n o p, n c p+k -> o c k", grad, input, window, groups, weight_shape)
 
 
@@ -66,6 +72,7 @@ def _transposed_convolution(
 def transposed_convolution_grad_input(
     grad: Array, weight: Array, window: Window, groups: int
 ) -> Array:
+    """sum(weight[o, c, k] * grad[n, c, p * stride + k * dilation], over=(c, k))"""
     return sliding_sum("o c k, n c p+k -> n o p", weight, grad, window, groups)
 
 
@@ -73,6 +80,7 @@ def transposed_convolution_grad_input(
 def transposed_convolution_grad_weight(
     grad: Array, input: Array, weight_shape: Shape, window: Window, groups: int
 ) -> Array:
+    """sum(input[n, o, p] * grad[n, c, p * stride + k * dilation], over=(n, p))"""
     return sliding_sum("n o p, n c p+k -> o c k", input, grad, window, groups, weight_shape)
 
 

@@ -41,6 +41,7 @@ def _max_pool(input: Array, size: Shape, window: Window) -> Array:
 
 @_max_pool.derivative("input")
 def max_pool_grad(grad: Array, input: Array, size: Shape, window: Window) -> Array:
+    """grad * wins_its_window(input)"""
     winners = _first_winners(input, size, window)
     return fold(keep(packed(batch_last(grad))[:, None, None], winners), input.shape, window)
 

@@ -33,7 +33,7 @@ def as_it_is(x: Any) -> Any:
     return wrap(safe_to_keep(x._array), x._node) if isinstance(x, Tensor) else x
 
 
-class Call:
+class FunctionCall:
     """One call of a Function, whose forward has run."""
 
     def __init__(
@@ -91,12 +91,12 @@ class Call:
         return [x if x is None else finished(x) for x, wanted in zip(grads, tracked) if wanted]
 
 
-def _forward(call: Call, saved_tensors: tuple[Array, ...], *inputs: Array) -> Any:
+def _forward(call: FunctionCall, saved_tensors: tuple[Array, ...], *inputs: Array) -> Any:
     results, call.arrays = tuple(map(copy, call.arrays)), []
     return results[0] if len(results) == 1 else results
 
 
-def function_grad(grad: Any, call: Call, saved_tensors: Any, out: Any) -> Any:
+def function_grad(grad: Any, call: FunctionCall, saved_tensors: Any, out: Any) -> Any:
     return call.backward(grad, out)  # naming saved_tensors guards them from writes
 
 
@@ -123,7 +123,7 @@ class Function:
             if cls.setup_context:
                 cls.setup_context(ctx, args, result)
         outputs = result if isinstance(result, tuple) else (result,)
-        call = Call(cls, ctx, outputs)
+        call = FunctionCall(cls, ctx, outputs)
         if not any(tracked) or not call.places:
             return result
         saved = tuple(x._array for x in call.saved if isinstance(x, Tensor))

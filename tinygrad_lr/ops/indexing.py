@@ -94,8 +94,8 @@ def getitem(self: Tensor, key: Any) -> Tensor:
     """`x[key]`: a view for integers and slices, and a copy for tensors, lists and masks."""
     if type(key) is int and self.ndim:
         seen = mode.watchers and any(watcher.wants_every_op for watcher in mode.watchers)
-        if self._node is None and type(self._array) is np.ndarray and not seen:
-            return link_view(wrap(self._array[key, ...]), _slice, self, ((key, ...),))  # a sample
+        if self._node is None and not seen:  # a row of data, with nothing to record or report
+            return link_view(wrap(self._array[key, ...]), _slice, self, ((key, ...),))
         return make_view(_slice, self, (key, ...))
     if type(key) is Tensor and key.dtype == np.int64 and key.ndim and self.ndim:  # x[rows]
         return apply(_index, (self, (0,), _as_index(key, self)))

@@ -1,6 +1,6 @@
 """Check derivatives: `gradcheck` for any function of tensors, and `check_op` for an op."""
 
-from .gradients import GradcheckError, gradcheck
+from .checker import GradcheckError, gradcheck
 from .sampling import arguments
 from .search import Report, check_op
 

@@ -16,9 +16,9 @@ from ..core.rules import Rule, rule_for
 from ..core.tensor import Tensor, wrap
 from ..ops.grad_modes import enable_grad
 from ..ops.several import node_of_op
+from .checker import GradcheckError, OwnSums
 from .diagnosis import describe_rule, diagnose
 from .differences import Tolerance, Trial, is_float, signed
-from .gradients import GradcheckError, OwnSums
 from .ranges import surely_wrong
 from .sampling import has_rule, parameter_at
 

@@ -11,8 +11,8 @@ import numpy as np
 from ..backend import to_host
 from ..core.op import Op
 from ..ops.grad_modes import enable_grad
+from .checker import GradcheckError
 from .differences import Tolerance
-from .gradients import GradcheckError
 from .properties import PROPERTIES, Case
 from .ranges import Range, constants, ranges
 from .sampling import arguments, domains_of, parameter_at, sampler_of

@@ -14,15 +14,15 @@ from ..core.op import Args, Known, Op, amendments
 from ..core.tensor import Tensor, wrap
 from .links import pin
 
-_loans: dict[int, Any] = {}  # those that are alive. While there are none, no op has to look.
+_alive: dict[int, Any] = {}  # those that are alive. While there are none, no op has to look.
 
 
-class Loan:
+class Borrowed:
     """Marks the memory: it is in the chain of bases of every array that shows this memory."""
 
     def __init__(self, array: Array) -> None:
         self.base, self.__array_interface__ = array, array.__array_interface__
-        _loans[id(self)] = weakref.ref(self, functools.partial(_loans.pop, id(self)))
+        _alive[id(self)] = weakref.ref(self, functools.partial(_alive.pop, id(self)))
 
 
 def can_borrow(array: Array) -> bool:
@@ -35,7 +35,7 @@ def borrow(array: Array) -> Tensor:
     """A tensor that shares the array's memory."""
     if _save_copies not in amendments:
         amendments.append(_save_copies)
-    tensor = wrap(array if isinstance(array, Wrapper) else np.asarray(Loan(array)))
+    tensor = wrap(array if isinstance(array, Wrapper) else np.asarray(Borrowed(array)))
     pin(tensor)
     return tensor
 
@@ -46,13 +46,13 @@ def safe_to_keep(value: Any) -> Any:
         return list(map(safe_to_keep, value))
     base = value
     while (base := getattr(base, "base", None)) is not None:
-        if type(base) is Loan:
+        if type(base) is Borrowed:
             return copy(value)
     return value
 
 
 def _save_copies(op: Op, args: Args, tracked: list[int], known: Known) -> Args:
-    if not _loans:
+    if not _alive:
         return args
     last = len(op.parameters) - 1
     rules = [op.rules.get(min(position, last)) for position in tracked]

@@ -134,3 +134,10 @@ def test_the_environment_chooses_the_device_and_a_missing_cupy_is_named(monkeypa
 def test_a_tensor_with_one_element_is_a_number_in_a_list(torch):
     for build in (lambda x: [x, x], lambda x: [[x], [x[None]]], lambda x: [x, 2.0]):
         close(tl.tensor(build(tl.ones(1))), torch.tensor(build(torch.ones(1))))
+
+
+def test_type_names_a_tensors_kind_and_takes_that_name():
+    x = tl.ones(2, device="cpu")
+    assert x.type() == "torch.FloatTensor" and x.type("torch.LongTensor").dtype == tl.int64
+    with pytest.raises(ValueError, match="takes a dtype"):
+        x.type("float")

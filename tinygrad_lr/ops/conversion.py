@@ -40,7 +40,7 @@ def transfer_grad(grad: Array, source: backend.Device) -> Array:
 
 
 @answers(backend.transfer)
-@method_as("type_as", "type")
+@method_as("type_as")
 @method
 def to(
     self: Tensor,
@@ -67,6 +67,22 @@ def to(
         backend.module(backend.Device(device))  # raises if it is not there
         self = apply(_transfer, (self, self.device, backend.Device(device)))
     return self.clone() if copy else self
+
+
+TYPE_NAMES = {"Half": "f2", "Float": "f4", "Double": "f8", "Byte": "u1", "Char": "i1"}
+TYPE_NAMES |= {"Short": "i2", "Int": "i4", "Long": "i8", "Bool": "?"}
+
+
+@method_as("type")
+def _type(self: Tensor, dtype: Any = None) -> Any:
+    """`to(dtype)`; or with no dtype, PyTorch's name for this kind, such as "torch.FloatTensor"."""
+    home = "torch.cuda" if self.is_cuda else "torch"
+    dtypes = {f"{home}.{name}Tensor": np.dtype(code) for name, code in TYPE_NAMES.items()}
+    if dtype is None:
+        return next((name for name, x in dtypes.items() if x == self.dtype), self.dtype.name)
+    if isinstance(dtype, str) and dtype not in dtypes:
+        raise ValueError(f"type takes a dtype or one of {list(dtypes)}, not {dtype!r}")
+    return to(self, dtypes[dtype] if isinstance(dtype, str) else dtype)
 
 
 def _converter(target: Any) -> Any:

@@ -1,6 +1,7 @@
 """tinygrad_lr and PyTorch: one program, in which `torch` stands for either."""
 
 import importlib
+import warnings
 
 from workloads import BETA1, BETA2, EPS
 
@@ -11,6 +12,9 @@ from .models import MODELS, criterion
 def build(name, workload, device):
     ours = name.startswith("tl")
     torch = importlib.import_module("tinygrad_lr" if ours else "torch")
+
+    if ours:  # a step that fell back to a slower form must not be timed under a compiler's name
+        warnings.filterwarnings("error", ".* runs .*(eagerly|on NumPy), ")
 
     def read(loss):
         if device == "cuda":

@@ -78,6 +78,15 @@ def test_the_agreement_check_catches_a_gradient_that_is_slightly_wrong(harness, 
         check()
 
 
+def test_a_step_that_falls_back_to_eager_is_not_timed_as_compiled(harness, monkeypatch):
+    def criterion(torch, workload):
+        return lambda model, x, y: model(x).sum() * y.sum().item()
+
+    monkeypatch.setattr(harness("libraries.torch_like"), "criterion", criterion)
+    with pytest.raises(UserWarning, match="eagerly"):
+        harness("worker").start("tl.jit", harness("workloads").WORKLOADS["line"], "cpu")
+
+
 def test_the_floor_counts_the_products_that_pytorch_counts(harness, torch):
     from torch.utils.flop_counter import FlopCounterMode
 

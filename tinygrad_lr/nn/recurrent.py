@@ -162,7 +162,7 @@ class _Layers(_Recurrent):
                 f"not shape {input.shape}: check input_size and batch_first"
             )
         steps = input.transpose(0, 1) if time else input
-        start = self._start(input, hx, (self._count(), *steps.shape[1:-1]))
+        start = self._start(input, hx, (self._runs, *steps.shape[1:-1]))
         output, last = self._layers(steps, start, None)
         return output.transpose(0, 1) if time else output, last
 
@@ -177,11 +177,13 @@ class _Layers(_Recurrent):
             return state if order is None else tuple(part[:, order] for part in state)
 
         sizes = input.batch_sizes.tolist()
-        start = self._start(input.data, hx, (self._count(), sizes[0]))
+        start = self._start(input.data, hx, (self._runs, sizes[0]))
         output, last = self._layers(input.data, in_order(start, input.sorted_indices), sizes)
         return input._replace(data=output), in_order(last, input.unsorted_indices)
 
-    def _count(self) -> int:
+    @property
+    def _runs(self) -> int:
+        """How many times the sequence is gone through, each with a state of its own."""
         return self.num_layers * len(self._directions)
 
     def _layers(self, input: Tensor, start: State, sizes: list[int] | None) -> tuple[Tensor, State]:

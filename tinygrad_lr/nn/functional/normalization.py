@@ -11,15 +11,12 @@ from ...backend.shortcuts import plus_bias, total_of_products
 from ...core.op import op
 from ...core.tensor import Tensor, wrap
 from ...ops.grad_modes import no_grad
+from ...ops.reductions import _count
 from .precision import sums_in_float32
 
 
-def _count(x: Array, axes: Shape) -> int:
-    return math.prod([x.shape[axis] for axis in axes])
-
-
 def _mean(x: Array, axes: Shape) -> Array:
-    return total(x, axes, True) / _count(x, axes)
+    return total(x, axes, True) / _count(x.shape, axes)
 
 
 @op
@@ -35,12 +32,12 @@ def centre_grad(grad: Array, axes: Shape) -> Array:
 @op
 def _mean_square(input: Array, axes: Shape) -> Array:
     """The variance of centred values. mean(x ** 2) - mean(x) ** 2 would lose its digits."""
-    return total_of_products(input, input, axes) / _count(input, axes)
+    return total_of_products(input, input, axes) / _count(input.shape, axes)
 
 
 @_mean_square.derivative("input")
 def mean_square_grad(grad: Array, input: Array, axes: Shape) -> Array:
-    return input * (2 * grad / _count(input, axes))
+    return input * (2 * grad / _count(input.shape, axes))
 
 
 @op
@@ -168,7 +165,7 @@ def batch_norm(
     same_device("batch_norm", input, running_mean, running_var)
     _check("batch_norm", input, input.shape[1:2], running_mean, running_var, weight, bias)
     axes = (0, *range(2, input.ndim))
-    count = _count(input, axes)
+    count = _count(input.shape, axes)
 
     def spread(x: Tensor) -> Tensor:
         return x.reshape(1, -1, *[1] * (input.ndim - 2))

@@ -24,6 +24,7 @@ pytestmark = [
 def compiled(monkeypatch, tmp_path):
     """The optimised code of each module that is compiled, starting from an empty cache."""
     monkeypatch.setenv("TINYGRAD_LR_CACHE", str(tmp_path))
+    monkeypatch.delenv("TINYGRAD_LR_AUDIT", raising=False)  # an audit runs no replay
     texts, optimised = [], machine_code.optimised
 
     def noting(*args):

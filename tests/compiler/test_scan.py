@@ -185,11 +185,11 @@ def test_an_error_midway_leaves_what_the_loop_leaves(bad, backend):
 def test_ctrl_c_stops_it_between_two_turns(monkeypatch):
     own = SimpleNamespace(count=tl.zeros((), dtype=tl.int64), total=tl.zeros((), dtype=tl.int64))
 
-    @tl.jit
-    def step(x):
+    def count(x):
         own.count += 1
         own.total = own.total + x
 
+    step = tl.jit(count, audit=False)
     hurry, timer = scan.Turn._hurry, threading.Timer(0.05, signal.raise_signal, [signal.SIGINT])
     monkeypatch.setattr(scan.Turn, "_hurry", lambda *args: timer.start() or hurry(*args))
     with pytest.raises(KeyboardInterrupt):

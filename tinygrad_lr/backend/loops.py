@@ -25,8 +25,24 @@ def unrolled(
     body: Body, state: Arrays, inputs: Arrays, shared: Arrays, reverse: bool
 ) -> tuple[Arrays, Arrays]:
     """`loop`, turn by turn in Python."""
+    if all(x is None or type(x) is np.ndarray for x in (*state, *inputs, *shared)):
+        return _filling(body, state, inputs, shared, reverse)
     order, turns = -1 if reverse else 1, []
     for i in range(inputs[0].shape[0])[::order]:
         state, outputs = body(state, tuple(x[i] for x in inputs), shared)
         turns.append(outputs)
     return state, tuple(np.stack(rows[::order]) for rows in zip(*turns))
+
+
+def _filling(
+    body: Body, state: Arrays, inputs: Arrays, shared: Arrays, reverse: bool
+) -> tuple[Arrays, Arrays]:
+    """The same on NumPy's arrays, which go straight to their place and so need half the memory."""
+    count = len(inputs[0])
+    stacks: list[Array] = []
+    for i in range(count)[:: -1 if reverse else 1]:
+        state, outputs = body(state, tuple([x[i] for x in inputs]), shared)
+        stacks = stacks or [np.empty((count, *x.shape), x.dtype) for x in outputs]
+        for stack, x in zip(stacks, outputs):
+            stack[i] = x
+    return state, tuple(stacks)

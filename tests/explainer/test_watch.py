@@ -228,6 +228,45 @@ def test_what_only_looks_like_a_mistake(name):
     assert kinds(run) == [] and run.html()
 
 
+@pytest.mark.parametrize("options", [{"create_graph": True}, {"retain_graph": True}])
+def test_other_backward_passes(options):
+    model = perceptron(nn.BatchNorm1d(16, track_running_stats=False), nn.ReLU(inplace=True))
+    optimizer = tl.optim.SGD(model.parameters(), 0.01)
+    with tl.watch(model) as run:
+        for _ in range(12):
+            x, y = batch()
+            optimizer.zero_grad()
+            F.cross_entropy(model(x), y, reduction="none").backward(tl.ones(16), **options)
+            optimizer.step()
+        model.eval()(x).argmax(1)
+    assert kinds(run) == [] and run.html()
+
+
+def test_an_update_that_rightly_finds_a_zero_gradient():
+    model = nn.Linear(6, 1)
+    optimizer = tl.optim.SGD(model.parameters(), 0.01)
+    with tl.watch(model) as run:
+        for _ in range(9):
+            model(batch()[0]).mean().backward()
+            optimizer.zero_grad()
+            (model(batch()[0]) - model(batch()[0])).mean().backward()  # the bias cancels
+            optimizer.step()
+    assert kinds(run) == []
+
+
+@pytest.mark.parametrize(("step", "expected"), [(0, ["vanishing-gradients"]), (-1, [])])
+def test_an_answer_that_lies_far_back_in_time(step, expected):
+    model = nn.ModuleList([nn.RNN(1, 8), nn.Linear(8, 2)])
+    optimizer = tl.optim.Adam(model.parameters(), 0.005)
+    with tl.watch(model) as run:
+        for _ in range(70):
+            x = tl.randn(40, 32, 1)
+            optimizer.zero_grad()
+            F.cross_entropy(model[1](model[0](x)[0][-1]), (x[step, :, 0] > 0).long()).backward()
+            optimizer.step()
+    assert kinds(run) == expected
+
+
 def test_a_forgotten_backward_and_an_empty_block():
     model = perceptron()
     with tl.watch() as run:

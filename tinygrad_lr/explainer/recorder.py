@@ -47,6 +47,8 @@ class Recorder:
         """An array as it is now, on the host. Each is copied once, until it is written to."""
         if type(value) in (list, tuple):
             return type(value)(map(self.copy, value))
+        if isinstance(value, Tensor):  # as under create_graph
+            value = value._array
         if not is_array(value):
             return value
         key = (id(value), last_write(value))

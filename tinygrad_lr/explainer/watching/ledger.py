@@ -33,6 +33,7 @@ class Account:
     updates: int = 0  # attempts at one
     changes: int = 0  # of its version
     fed: bool = False  # whether any of those found a gradient
+    silent: bool = False  # whether its latest gradient was zero, so that there was none to find
     moved: bool = False
     stale: bool = False  # whether .grad holds a gradient that an update has used already
     reuses: int = 0
@@ -58,7 +59,7 @@ class Ledger:
                 if isinstance(tensor, Parameter):  # a plain leaf may be new at every step
                     self.passes_left = PATIENCE
 
-    def accumulating(self, tensor: Tensor) -> None:
+    def accumulating(self, tensor: Tensor, grad: Any) -> None:
         """backward() is about to add to this tensor's `.grad`."""
         if account := self.accounts.get(tensor):
             version = _version(tensor)
@@ -66,6 +67,7 @@ class Ledger:
             account.reuses += updated and account.stale
             account.stale = (updated or account.stale) and _has_gradient(tensor)
             account.gradients += 1
+            account.silent = not numbers(grad).any()
             account.changes += updated
             if updated and account.changes == UPDATES:
                 self.passes_left = 1  # this one
@@ -75,7 +77,7 @@ class Ledger:
         for tensor in tensors:
             if tensor is not None and (account := self.accounts.get(tensor)):
                 account.updates += 1
-                account.fed = account.fed or _has_gradient(tensor)
+                account.fed = account.fed or account.silent or _has_gradient(tensor)
 
     def settle(self, models: list[Module]) -> None:
         """Note what has moved by now, and what the models hold."""

@@ -44,6 +44,11 @@ class Modes:
         site = None
         for frame in callers():
             if frame.f_code.co_name == "forward":
+                if (
+                    op.name == "centre"
+                    and getattr(frame.f_locals.get("self"), "running_mean", 0) is None
+                ):
+                    return  # it keeps no statistics, so it has no other mode
                 site = None
             elif site is None and not is_ours(frame.f_code):
                 site = frame.f_code, frame.f_lasti

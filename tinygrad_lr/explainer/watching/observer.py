@@ -84,7 +84,7 @@ class Observer(Watcher):
     def accumulating(self, tensor: Tensor, grad: Array) -> None:
         self.ledger.reached.add(id(tensor))
         if self.ledger.passes_left:
-            self.ledger.accumulating(tensor)
+            self.ledger.accumulating(tensor, grad)
 
     def stepping(self, optimizer: Any) -> None:
         if optimizer not in self.ledger.optimizers:

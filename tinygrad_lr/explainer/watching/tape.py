@@ -1,6 +1,7 @@
 """A cheap log of the latest ops, which becomes a story only for a step that is looked at."""
 
 import collections
+import math
 from typing import Any
 
 from ...backend import trees
@@ -42,7 +43,7 @@ class Tape:
 
     def network(self, step: int, loss: Tensor) -> Network | None:
         """The backward pass that has just ended, unless an op is missing or ran under vmap."""
-        size = sum(getattr(share, "size", 0) * 4 + ENTRY for *_, share in self.rules)
+        size = sum(math.prod(share.shape) * 4 + ENTRY for *_, share in self.rules)
         self.largest_step = max(self.largest_step, size)
         self.room = max(LEAST_ROOM, 8 * self.largest_step)
         recorder = Recorder()

@@ -50,12 +50,17 @@ class Checks:
             self.exploding_gradients(),
         ]
         too_high = None if explained or any(at_start) else self.rate_too_high()
-        later = [self.flat_units(False), non_finite(self.objective), self.vanishing_gradients()]
+        later = [self.vanishing_gradients(), self.flat_units(False), non_finite(self.objective)]
         explained = explained or any(at_start) or too_high is not None
         for symptom in filter(None, later if explained and self.failed else []):
             symptom.fix = f"mend what is listed before this first. If it stays: {symptom.fix}"
-        too_low = None if explained or warming_up or any(later) else self.rate_too_low()
-        return [*at_start, too_high, *later, too_low]
+        quiet = explained or warming_up or any(later)
+        return [
+            *at_start,
+            too_high,
+            *later,
+            None if quiet else self.rate_too_low() or self.forgets(),
+        ]
 
     def _blew_up(self) -> bool:
         """Whether a NaN came at the end of a run that had gone wrong, or out of the blue."""
@@ -108,7 +113,9 @@ class Checks:
             late = _pooled(self.objective.late, (weight, op))
             if late.given < FEWEST_VALUES or began_so != from_the_start or late.stuck <= MANY:
                 continue
-            if not (self.failed or (late.stuck >= 0.9 if op == "relu" else began_so)):
+            # Up to half of the ReLUs may start dead, and more in a narrow layer by chance.
+            by_design = began_so and late.stuck > 0.5 + 1.75 / math.sqrt(late.flat.size)
+            if not (self.failed or (by_design or late.stuck >= 0.9 if op == "relu" else began_so)):
                 continue
             state, flat = ("dead", "0") if op == "relu" else ("saturated", "mostly at their limits")
             fix = "lower the learning rate, or use leaky_relu or a normalisation layer."
@@ -144,8 +151,10 @@ class Checks:
 
     def vanishing_gradients(self) -> Finding | None:
         """The first layers get next to none of the gradient, all through the run."""
-        layers = self.samples[-1].gain
-        gains = {w: float(np.median([x.gain.get(w, 1) for x in self.samples])) for w in layers}
+        layers = [weight for weight, gain in self.samples[0].gain.items() if gain < 1e-3]
+        gains = {
+            w: float(np.median([x.gain.get(w, 1) for x in self.objective.late])) for w in layers
+        }
         weight = min(gains, key=gains.__getitem__, default=None)
         if weight is None or not self.failed or not 0 < gains[weight] < 1e-3:
             return None
@@ -159,13 +168,33 @@ class Checks:
             "use ReLU with nn.init.kaiming_normal_, normalisation or residual connections.",
         )
 
+    def forgets(self) -> Finding | None:
+        """A recurrent layer still guesses, and the early steps of its input get no gradient."""
+        if self.objective.steps < 50 or not (self.failed and skill(self.objective.late) < 0.02):
+            return None
+        for layer in self.latest.layers:
+            if layer.op in ("rnn", "gru", "lstm") and (grad := layer.parents[0].grad) is not None:
+                sizes = [rms(step) for step in grad]
+                if len(sizes) >= 20 and sizes[0] < 1e-6 * sizes[-1]:
+                    return self._at_layer(
+                        weight := self.latest.parameters[self.latest.layers[layer]],
+                        self.latest,
+                        "vanishing-gradients",
+                        "The gradient vanishes on its way back through time.",
+                        f"In {self.layer_name(weight)}, the first of {len(sizes)} steps gets "
+                        f"{sizes[0] / sizes[-1]:.1g} of the last one's. {self._course()}",
+                        "if the answer lies in the early steps, shorten the sequences, pool over "
+                        "all steps, or use attention or an LSTM with a large forget bias.",
+                    )
+        return None
+
     def rate_too_high(self) -> Finding | None:
         """Updates overshoot on the very batch that they came from, or swamp the weights."""
         if not self.failed:
             return None
-        rose = (x for x in self.samples if x.loss_after > max(1.5 * x.loss, self.start) > 0)
+        rose = (x for x in self.samples if x.loss_after > max(1.3 * x.loss, self.start) > 0)
         # The first steps of Adam and RMSprop are always their largest.
-        swamped = (x for x in self.samples if _update(x) > (0.5 if x.step > 1 else 2))
+        swamped = (x for x in self.samples if _update(x) > (0.3 if x.step > 1 else 2))
         sample = next(rose, None) or next(swamped, None)
         if sample is None:
             return None

@@ -97,7 +97,9 @@ def samples_mix(network: Network) -> Finding | None:
     prediction, found = network.prediction, None
     while prediction and (user := network.users[prediction][:1]) and _goes_on(prediction, user[0]):
         prediction = user[0]
-    for batch in list({_batch_behind(network, x): None for x in network.inputs()})[:3]:
+    inputs = dict.fromkeys(_batch_behind(network, x) for x in network.inputs())
+    # The largest is the likeliest to be the batch, and not positions or a mask.
+    for batch in sorted(inputs, key=lambda x: (x not in network.batches, -x.size))[:3]:
         if prediction is None or not prediction.shape:
             break
         # Unless the batch was seen being gathered, any axis may be that of the samples.
@@ -111,8 +113,9 @@ def samples_mix(network: Network) -> Finding | None:
                 return None
             if part and not axis and count > 1 and prediction.size % count == 0:
                 found = found or _mixing(network, batch, reach, part)
-                if found and found.focus and found.focus.op == "reshape":
-                    return found  # whichever axis has the samples, it is cut across
+                # A reshape that cuts across one axis is wrong, whichever has the samples.
+                if found and found.focus and (gathered or found.focus.op == "reshape"):
+                    return found
     return found
 
 

@@ -190,6 +190,25 @@ def test_a_loader_tells_which_axis_holds_the_samples(batch_first):
     assert kinds(run) == ([] if batch_first else ["samples-mix"])
 
 
+@pytest.mark.parametrize("batch_first", [True, False])
+def test_attention_over_the_batch_behind_an_embedding(batch_first):
+    words, places = nn.Embedding(3, 8), nn.Embedding(5, 8)
+    block = nn.TransformerEncoderLayer(8, 2, 8, 0.0, batch_first=batch_first)
+    model, text = nn.ModuleList([words, places, block]), tl.randint(3, (50, 5))
+    with tl.watch(model) as run:
+        block(words(text[tl.randperm(50)[:6]]) + places(tl.arange(5)))[..., 0].sum().backward()
+    assert kinds(run) == ([] if batch_first else ["samples-mix"])
+
+
+@pytest.mark.parametrize("noise", [nn.Dropout, nn.Dropout2d, lambda: nn.BatchNorm2d(6)])
+def test_each_layer_that_has_a_training_mode(noise):
+    model = nn.Sequential(nn.Unflatten(1, (6, 1, 1)), noise(), nn.Flatten(), nn.Linear(6, 3))
+    with tl.watch(model) as run:
+        fit(model, steps=2)
+        model(batch()[0]).argmax(1)
+    assert [x.line.text for x in run.findings] == ["model(batch()[0]).argmax(1)"]
+
+
 def by_hand_batch_norm(model, x):
     h = model[0](x)
     return model[-1](((h - h.mean(0)) / h.std(0)).tanh())

@@ -62,7 +62,7 @@ def embedding(input: Tensor, weight: Tensor, padding_idx: int | None = None) -> 
     """weight[input]. Row `padding_idx` gets no gradient."""
     what = "num_embeddings must exceed every index: embedding index"
     rows = check_range(integers("embedding's input", input), 0, len(weight), what)
-    out = apply(_index, (weight, (0,), wrap(rows)))
+    out = apply(_index, (weight, (0,), input if rows is input._array else wrap(rows)))
     if padding_idx is None:
         return out
     return where((input == range(len(weight))[padding_idx])[..., None], wrap(out._array), out)
@@ -104,6 +104,4 @@ def _drop(input: Tensor, draws: Shape, p: float, training: bool, inplace: bool) 
         return overwrite(input, _drop, draws, p, training, False)
     kept = rand(draws, dtype=np.float32, device=input.device) >= p
     scale = 1 / (1 - p) if p < 1 else 0.0
-    if draws != input.shape:  # a small mask is scaled first, which saves a pass
-        return input * (kept.to(input.dtype) * scale)
     return apply(_dropout, (input, kept, scale))

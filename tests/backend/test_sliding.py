@@ -22,7 +22,7 @@ def test_any_convolution_in_pieces_of_any_size(torch, monkeypatch, seed):
     x = (draw(3), groups * channels, *draw(12, axes, 7))
     weight = (groups * filters, channels) if "transpose" not in name else (x[1], filters)
     arrays = [random.normal(size=s) for s in (x, (*weight, *size), groups * filters)]
-    monkeypatch.setattr(sliding, "CACHED", draw(3000))
+    monkeypatch.setattr(sliding, "CACHED", draw(3000 if seed < 40 else 100))
     monkeypatch.setattr(sliding, "SMALL_PRODUCT", draw(3000))
 
     results = []

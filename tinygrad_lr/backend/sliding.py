@@ -130,10 +130,30 @@ def _to_inputs(weight: Array, grad: Array, shape: Shape, window: Window, groups:
         flipped = flipped.reshape((groups, weight.shape[0] // groups, *weight.shape[1:]))
         flipped = flipped.swapaxes(1, 2).reshape((shape[1], weight.shape[0] // groups, *size))
         return _to_outputs(flipped, grad, shape, (stride, margins, dilation), groups)
-    grad = batch_last(grad)
-    filters, rows = _matrices(weight, groups).mT, _matrices(grad, groups)
-    parts = filters * rows if rows.shape[1] == 1 else filters @ rows  # * is the quicker
-    return fold(parts.reshape((shape[1], *size, *grad.shape[1:])), shape, window)
+    return _added_back(weight, batch_last(grad), shape, window, groups)
+
+
+def _added_back(weight: Array, grad: Array, shape: Shape, window: Window, groups: int) -> Array:
+    """Spread each gradient over its window, and add the windows. NumPy takes a band at a time."""
+    (stride, padding, dilation), size = window, weight.shape[2:]
+    filters = _matrices(weight, groups).mT
+
+    def spread(piece: Array) -> Array:
+        rows = _matrices(piece, groups)
+        parts = filters * rows if rows.shape[1] == 1 else filters @ rows  # * is the quicker
+        return parts.reshape((shape[1], *size, *piece.shape[1:]))
+
+    elements = shape[1] * math.prod(size) * math.prod(grad.shape[1:])
+    if not plain(weight, grad) or elements <= 4 * CACHED:
+        return fold(spread(grad), shape, window)
+    (lengths, inside), count = _frame(shape, padding), max(1, CACHED * grad.shape[1] // elements)
+    frame = np.zeros((shape[1], *lengths, shape[0]), grad.dtype)
+    for i, piece in enumerate(_cut(grad, 1, count)):
+        top = i * count * stride[0]
+        height = (piece.shape[1] - 1) * stride[0] + (size[0] - 1) * dilation[0] + 1
+        band = frame[:, top : top + height]
+        band += overlap(spread(piece), 1, band.shape[1:-1], stride, dilation)
+    return batch_first(frame[inside])
 
 
 def _to_weights(grad: Array, input: Array, shape: Shape, window: Window, groups: int) -> Array:

@@ -442,6 +442,7 @@ def test_a_users_convolution_and_its_gradients_copy_no_windows(monkeypatch):
         sizes.extend(buffer.array.size for buffer in buffers_of(task))
         return buffers_of(task)
 
+    monkeypatch.delenv("TINYGRAD_LR_AUDIT", raising=False)  # which builds no kernels
     monkeypatch.setattr(tasks, "buffers_of", noting)
     monkeypatch.setattr(groups, "CACHED", 1 << 30)  # a part's share of a copy would go unnoticed
     monkeypatch.setattr(threads, "count", lambda: 1)
@@ -540,7 +541,7 @@ def test_the_source_holds_its_small_constants_and_frees_its_temporaries():
             x = x.tanh()
         return x + tl.ones(x.shape, device="cpu")
 
-    fast, x = tl.jit(step, backend="numpy"), tl.randn(50_000, 2).cpu()
+    fast, x = tl.jit(step, backend="numpy", audit=False), tl.randn(50_000, 2).cpu()
     fast(x)
     namespace = {}
     exec(fast.source, namespace)

@@ -14,6 +14,8 @@ from dataclasses import dataclass
 from types import FunctionType
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from .. import backend
 from ..autograd.gradients import gradients_of
 from ..autograd.walks import ancestors
@@ -26,6 +28,7 @@ from ..core.op import Op
 from ..core.rules import Rule
 from ..core.tensor import Tensor, wrap
 from ..ops.several import Fork, JointRule, SharedWork
+from ..ops.shapes import inverse_order
 from ..views.borrowed import safe_to_keep
 from .function import Jitted
 from .guards.planning import Plan
@@ -86,9 +89,9 @@ class ForwardPlan(Plan):
     def _saved(self, value: Value, blocks: set[int]) -> str:
         """Code for a saved value. It shares memory with a tensor only if it did in the graph."""
         code = self.memory.get((min(blocks), value)) if len(blocks) == 1 else None
-        if code is None:
-            return self.output(value)
-        return f"{self.replay.name(safe_to_keep)}({code})"
+        code = f"{self.replay.name(safe_to_keep)}({code})" if code else self.output(value)
+        order = self.trace.orders.get(value)  # so that the backward program reads it where it lies
+        return code if order is None else f"{code}.transpose({order})"
 
     def align_first_call(self) -> None:
         """The first call's results keep the graph that it really made."""
@@ -138,6 +141,8 @@ class Graph:
             value, steps = value.args[0], [(value.function, *value.args[1:]), *steps]
         if value.array is not None:
             return x.base.copy()
+        if order := x.trace.orders.get(value):
+            steps.insert(0, (np.transpose, inverse_order(order)))
         self.blocks.setdefault(value, set()).add(owner(x.base))
         return Saved(list(self.blocks).index(value), steps)
 

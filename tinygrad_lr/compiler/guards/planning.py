@@ -12,7 +12,8 @@ from ...autograd.walks import ancestors
 from ...backend import Array, owner
 from ...core.graph import Node
 from ...core.tensor import Tensor
-from ...optim import Optimizer
+from ...ops.shapes import inverse_order
+from ...optim.optimizer import Optimizer, State
 from ...views import links
 from ..ir.program import Value
 from ..tracing.recording import Recording, walk
@@ -57,7 +58,7 @@ class Plan:
                 replay.argument(replay.place(fact), recording.stores[subject], fact.path)
             elif subject not in free:
                 replay.fact(fact)
-            elif fact.kind == "keys":  # an optimizer does not mind their order
+            elif fact.kind == "keys":
                 replay.fact(fact._replace(kind="len", value=len(fact.value)))
         for value, (group, path) in self.trace.settings.items():
             place = replay.name(group) + "".join(f"[{key!r}]" for key in path)
@@ -74,7 +75,8 @@ class Plan:
         return asked or any(x.ndim > 1 for x in left)
 
     def _free_settings(self) -> set[Any]:
-        """A learning rate is an input and not a guard, unless other code may look at it."""
+        """The facts that only an optimizer sees and does not need checked: its learning rate, which
+        is an input, and the order of its keys."""
         after, file = self.recording.after, Optimizer.step.__code__.co_filename
         ours = [x for x in after.names.ran.values() if "param_groups" in getattr(x, "co_names", ())]
         named = after.names.named | after.strings
@@ -82,12 +84,16 @@ class Plan:
             return set()
         ways = Counter(id(fact.value) for fact in after.facts.values())
         holders = {id(fact.value): fact.holder for fact in after.facts.values()}
-        return {
-            subject
-            for group, path in self.trace.settings.values()
-            if ways[id(group)] == 1 and ways[id(holders[id(group)])] == 1
-            for subject in [(id(group), "item", path[0]), (id(group), "keys", None)]
-        }
+
+        def is_private(x: Any) -> bool:
+            return ways[id(x)] == 1 and ways[id(holders[id(x)])] == 1
+
+        settings = [(x, path[0]) for x, path in self.trace.settings.values() if is_private(x)]
+        unordered = [group for group, _ in settings]
+        for state in () if "state" in named or after.probes else after.objects(State):
+            unordered += filter(is_private, state.values())
+        free = {(id(group), "item", key) for group, key in settings}
+        return free | {(id(x), "keys", None) for x in unordered}
 
     def _guard_inputs(self, restless: Callable[[Outside], bool]) -> None:
         replay, outside = self.replay, self.tensors.outside
@@ -257,7 +263,7 @@ class Plan:
             shape = tuple(value.shape[axis] for axis in order)
             value = Value(shape, value.dtype, np.transpose, (value, order), phase=value.phase)
             self.program.steps.append(value)
-            back = f".transpose({tuple(map(order.index, range(len(order))))})"
+            back = f".transpose({inverse_order(order)})"
         self.program.outputs.append(value)
         code = f"out[{len(self.program.outputs) - 1}]"
         if back:  # in the list itself, where a scan sees what became of it

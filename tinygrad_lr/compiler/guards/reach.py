@@ -275,10 +275,10 @@ class Reach:
             self.fact(own, "keys", None, tuple(own), path)
         if isinstance(x, Module) and (self.everything or also & {"vars", "__dict__", "getattr"}):
             self.fact(own, "keys", None, tuple(own), path)  # any of them could become a layer
-            for name, value in own.items():
-                self.fact(own, "item type", name, type(value), f"{path}.{name}")
             also |= {name for name, value in own.items() if _may_hold_parameters(value)}
             also |= {name for name, _ in Module.named_buffers(x, recurse=False)}
+            for name in [name for name in own if self.everything or name not in also]:
+                self.fact(own, "item type", name, type(own[name]), f"{path}.{name}")
         self._attributes(x, own, path, also)
         if purity.is_written_in_python(kind):
             self._slots(x, path, also)

@@ -6,6 +6,7 @@ import threading
 import tracemalloc
 import types
 import warnings
+from collections import OrderedDict
 
 import numpy as np
 import pytest
@@ -58,7 +59,7 @@ def test_a_returned_view_passes_on_a_gradient():
 
 def test_containers_and_objects_keep_their_identity():
     outside, model = [tl.ones(1)], nn.Tanh()
-    fast = jit(lambda given: (outside, given, new := [given[0] * 2], new, model))
+    fast = jit(lambda given: (outside, given, new := OrderedDict(a=given[0] * 2), new, model))
     results = []
     for _ in range(3):
         results.append(fast(given := [tl.ones(1)]))

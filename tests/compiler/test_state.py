@@ -253,8 +253,45 @@ def test_a_learning_rate_that_the_step_reads():
     optimizer = tl.optim.SGD([T(1.0)], lr=1.0)
     scheduler = tl.optim.lr_scheduler.ExponentialLR(optimizer, 0.5)
     groups = optimizer.param_groups
-    for read in (lambda: scheduler.get_last_lr()[0], lambda: groups[0]["lr"]):
+    for read in (
+        lambda: scheduler.get_last_lr()[0],
+        lambda: groups[0]["lr"],
+        lambda: len(repr(optimizer)),
+    ):
         follows(lambda x, read=read: optimizer.step() or x.detach() * read(), scheduler.step)
+
+
+def test_a_rule_for_a_built_in_op_cannot_tell_that_it_is_traced(monkeypatch):
+    monkeypatch.setattr(tl.exp, "rules", {})
+    arrays = type(tl.ones(1)._array)
+    tl.exp.derivative("input")(lambda grad, out: grad * isinstance(out, arrays))
+    follows(slope(tl.exp), replayed=False)
+
+
+def test_an_attribute_that_the_step_sets_and_deletes():
+    box = types.SimpleNamespace()
+
+    @jit
+    def step():
+        box.scratch = 1
+        del box.scratch
+
+    step(), step()
+    box.scratch = 2
+    step()
+    assert not vars(box)
+
+
+def test_hooks_and_retained_gradients_of_tensors_from_outside():
+    w, fast = T(1.0), jit(tl.Tensor.backward)
+    fast(w), fast(w)
+    w.register_hook(lambda grad: grad * 5)
+    with pytest.warns(EagerWarning, match="hook"):
+        fast(w)
+    assert w.grad.item() == 7
+    for step in (tl.Tensor.retain_grad, lambda h: h.register_hook(lambda grad: None) and None):
+        with pytest.warns(EagerWarning, match="hangs a hook"):
+            jit(step)(w * 2)
 
 
 def test_two_arguments_that_become_one_tensor():

@@ -11,7 +11,7 @@ from .ir.program import Program, Value
 from .targets.numpy import printer
 
 Run = Callable[..., list[Array]]  # takes the inputs that are not fixed, and returns the outputs
-Target = Callable[[Program, dict[Value, Array]], Run]
+Builder = Callable[[Program, dict[Value, Array]], Run]
 MAX_NATIVE_STEPS = 10_000  # LLVM takes too long on more, as from a long unrolled loop
 
 
@@ -21,7 +21,7 @@ class CompileWarning(UserWarning):
 
 def native_target(
     program: Program, fixed: dict[Value, Array], arrays: dict[Value, Array]
-) -> Target | None:
+) -> Builder | None:
     """What compiles this program, whose inputs were these `arrays`. None leaves it to NumPy."""
     steps = list(program.all_steps())
     values = [*program.inputs, *steps, *(x for step in steps for x in step.operands)]
@@ -51,7 +51,7 @@ class Runner:
         self,
         text: printer.Printer,
         fixed: dict[Value, Array],
-        target: Target | None,
+        target: Builder | None,
         waits: list[int],
         scope: dict[str, Any],
     ) -> None:

@@ -15,7 +15,7 @@ from .guards.replay import MISS, Replay
 from .ir import passes
 from .targets.numpy.printer import Printer
 from .tracing.batches import has_batches
-from .tracing.recording import Call, Recording
+from .tracing.recording import Arguments, Recording
 from .tracing.tensors import Outside
 
 MAX_REPLAYS = 32  # kept at once
@@ -33,7 +33,7 @@ class EagerWarning(UserWarning):
     """A step could not be replayed safely, so it runs as plain Python."""
 
 
-class Entry(NamedTuple):
+class Kept(NamedTuple):
     function: Callable[..., Any]
     replay: Replay
     summary: Summary | None  # under audit
@@ -44,7 +44,7 @@ class Cache:
 
     def __init__(self, planner: type[Plan], native: bool, audit: bool) -> None:
         self.planner, self.native, self.audit = planner, native, audit
-        self.entries: list[Entry] = []  # the newest first
+        self.entries: list[Kept] = []  # the newest first
         self.replays: tuple[Callable[..., Any], ...] = ()  # their functions; under audit, none
         self.source: str | None = None
         self.constants: dict[str, Any] = {}
@@ -84,7 +84,7 @@ class Cache:
         self._warn(step)
         return result
 
-    def _retry(self, step: Any, call: Call) -> Any:
+    def _retry(self, step: Any, call: Arguments) -> Any:
         """Another thread's trace may have hidden the tensors from the guards, or left a replay."""
         for entry in self.entries:
             result = self._audited(step, call, entry) if self.audit else entry.function(*call)
@@ -93,7 +93,7 @@ class Cache:
                 return result
         return MISS
 
-    def _can_afford(self, call: Call) -> bool:
+    def _can_afford(self, call: Arguments) -> bool:
         programs = MAX_PROGRAMS + self.hits // HITS_PER_PROGRAM
         if self.programs < programs and self.traces < MAX_TRACES + self.hits // HITS_PER_TRACE:
             return True
@@ -102,7 +102,7 @@ class Cache:
             self.reason = f"{culprit} keeps changing, so only calls like earlier ones are replayed"
         return False
 
-    def _trace(self, step: Any, call: Call) -> tuple[Any, Runner | None]:
+    def _trace(self, step: Any, call: Arguments) -> tuple[Any, Runner | None]:
         """The result of the call, and what will run its replay if it gets one."""
         rehearsal = self.takes_batches is None and has_batches(call)
         self.traces += not rehearsal
@@ -134,7 +134,7 @@ class Cache:
             self.waits[key] = [WAIT if self.programs >= EARLY else 0]
             self.programs += 1
         summary = Summary.of(plan, text) if self.audit else None
-        entry, scope = Entry(plan.finish(), plan.replay, summary), plan.replay.scope
+        entry, scope = Kept(plan.finish(), plan.replay, summary), plan.replay.scope
         scope["failed"] = functools.partial(self.failed, step)
         target = native_target(plan.program, plan.fixed, plan.arrays()) if self.native else None
         runner = Runner(text, plan.fixed, target, self.waits[key], scope)
@@ -142,7 +142,7 @@ class Cache:
         self.replays = () if self.audit else tuple(entry.function for entry in self.entries)
         return runner
 
-    def _audited(self, step: Any, call: Call, entry: Entry) -> Any:
+    def _audited(self, step: Any, call: Arguments, entry: Kept) -> Any:
         """If a replay fits, trace the call all the same, and compare the two."""
         if entry.summary is None or entry.replay.culprit(*call) is not None:
             return MISS

@@ -148,7 +148,7 @@ class Graph:
 
     def link(self, results: Sequence[Array], inputs: Sequence[Node], saved: Any) -> list[Any]:
         """A node for each result of a replay."""
-        call = Call(self, inputs)
+        call = Invocation(self, inputs)
         edges = Edges(zip(inputs, self.rules, itertools.repeat((call, saved))))
         if len(results) == 1:
             return [Node(results[0], self.op, edges)]
@@ -217,7 +217,7 @@ def _traceable(
     return [None if grad is None else wrap(backend.copy(grad)) for grad in grads]
 
 
-class Call:
+class Invocation:
     """One replay of a forward pass, until its graph is freed."""
 
     def __init__(self, graph: Graph, inputs: Sequence[Node]) -> None:
@@ -229,7 +229,7 @@ class Call:
         return grads
 
 
-def _backward(grad: Any, call: Call, values: Sequence[Array]) -> list[Array | None]:
+def _backward(grad: Any, call: Invocation, values: Sequence[Array]) -> list[Array | None]:
     graph, grads = call.graph, grad if isinstance(grad, tuple) else (grad,)
     seeds = {i: grads[i] for i in call.used}
     watchers, mode.watchers = mode.watchers, ()  # to them this is one rule

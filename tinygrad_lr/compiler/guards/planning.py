@@ -80,7 +80,8 @@ class Plan:
         after, file = self.recording.after, Optimizer.step.__code__.co_filename
         ours = [x for x in after.names.ran.values() if "param_groups" in getattr(x, "co_names", ())]
         named = after.names.named | after.strings
-        if named & {"param_groups", "state_dict"} or any(x.co_filename != file for x in ours):
+        tells = [x.co_filename != file or x.co_name in ("state_dict", "__repr__") for x in ours]
+        if "param_groups" in named or any(tells):
             return set()
         ways = Counter(id(fact.value) for fact in after.facts.values())
         holders = {id(fact.value): fact.holder for fact in after.facts.values()}
@@ -104,7 +105,7 @@ class Plan:
             has_address = not isinstance(x.array, np.generic) and not x.rebound
             if id(x.tensor) in reached and has_address and not restless(x):
                 self.fixed[x.value] = x.array
-            replay.input(x, x.value in self.fixed, self.tensors.went_backward)
+            replay.input(x, x.value in self.fixed, self.recording.went_backward)
             if x.grad_read:
                 if x.grad is not None and id(x.grad) not in replay.places:
                     waiting.append(outside[id(x.grad)])
@@ -174,9 +175,10 @@ class Plan:
             if not is_constant(x) and id(x) not in self.recording.after.found:
                 self.trace.give_up(f"it returns a {type(x).__name__}, not tensors and plain values")
             return replay.name(x)
-        if type(x) is dict:
-            pairs = [f"{self.code_for(key)}: {self.code_for(x[key])}" for key in x]
-            return self._variable(x, f"{{{', '.join(pairs)}}}")
+        if isinstance(x, dict):
+            pairs = ", ".join(f"{self.code_for(key)}: {self.code_for(x[key])}" for key in x)
+            maker = "" if type(x) is dict else replay.name(type(x))
+            return self._variable(x, f"{maker}({{{pairs}}})")
         items = "".join(f"{self.code_for(item)}, " for item in x)
         if type(x) is list:
             return self._variable(x, f"[{items}]")

@@ -49,7 +49,7 @@ PURE = [
     *_from(np, "arange array asanyarray asarray ascontiguousarray broadcast_shapes dtype empty"),
     *_from(np, "errstate eye finfo fromfunction full identity iinfo indices issubdtype ndarray"),
     *_from(np, "ndenumerate ndindex ones promote_types tri tril_indices triu_indices vectorize"),
-    *(np.zeros, np.generic, functools.reduce, functools.partial, *PLAIN_BASES),
+    *(np.zeros, np.generic, functools.reduce, functools.partial, types.GenericAlias, *PLAIN_BASES),
     *(object.__new__, tuple.__new__, int.__new__, float.__new__, str.__new__),
     *(x for m in (math, operator, itertools) for name, x in vars(m).items() if name[0] != "_"),
 ]
@@ -102,9 +102,10 @@ def is_pure(x: Any) -> bool:
 def is_tree(x: Any) -> bool:
     """Whether this is a container of arguments or results that a replay can check and rebuild."""
     kind = type(x)
-    return kind in BRANCHES or (
-        hasattr(kind, "_fields") and issubclass(kind, tuple) and not kind.__dictoffset__
-    )
+    if kind is collections.OrderedDict:
+        return not vars(x)
+    is_record = hasattr(kind, "_fields") and issubclass(kind, tuple) and not kind.__dictoffset__
+    return kind in BRANCHES or is_record
 
 
 def is_hidden(attribute: str) -> bool:

@@ -28,7 +28,6 @@ MAX_FACTS = 100_000
 ABSENT: Any = object()
 WRAPPERS = (MethodType, staticmethod, classmethod, property, functools.partial)
 WRAPPED = ("__func__", "__self__", "fget", "fset", "fdel", "func", "args", "keywords")
-Roots = list[tuple[Any, str]]  # objects, each with what to call it
 
 
 class Fact(NamedTuple):
@@ -80,8 +79,8 @@ class Reach:
             self._module(x)
         self.add([])
 
-    def add(self, roots: Roots) -> None:
-        """Start from these objects."""
+    def add(self, roots: list[tuple[Any, str]]) -> None:
+        """Start from these objects, each with what to call it."""
         self.queue += roots
         while self.queue and len(self.facts) < MAX_FACTS:
             x, path = self.queue.popleft()
@@ -117,7 +116,10 @@ class Reach:
     def may_probe(self) -> bool:
         """Whether the step has the means to read attributes that it does not name."""
         names = self.names
-        by_name = names.named & purity.PROBING_NAMES or "MATCH_CLASS" in names.operations
+        by_name = names.named & purity.PROBING_NAMES or names.operations & {
+            "MATCH_CLASS",
+            "DELETE_ATTR",
+        }
         return bool(by_name) or self.finds(purity.PROBES)
 
     def _visit(self, x: Any, path: str) -> None:

@@ -19,7 +19,7 @@ SLICING = (operator.getitem, np.reshape, np.transpose)
 LAYOUT = ("flags", "strides", "itemsize", "nbytes")  # which the guards check
 
 
-class Batch(Tracer):
+class StandIn(Tracer):
     """Stands in for a NumPy array that the user's code holds, until it becomes a tensor.
 
     Arithmetic, slices, `reshape` and `astype` are traced. For all else it is the real array, and
@@ -84,15 +84,15 @@ for _name in [
     "contains",
     "index",
 ]:
-    setattr(Batch, f"__{_name}__", _on_the_array(f"__{_name}__"))
-Batch.copy = _on_the_array("copy")  # type: ignore[method-assign]
+    setattr(StandIn, f"__{_name}__", _on_the_array(f"__{_name}__"))
+StandIn.copy = _on_the_array("copy")  # type: ignore[method-assign]
 
 
 def _as_batch(x: Array) -> Array:
     """NumPy gives a single element as a number, which is a value that Python can see."""
     if type(x) is not Tracer:
         return x
-    batch = Batch(x.base, x.value, x.trace)
+    batch = StandIn(x.base, x.value, x.trace)
     return batch if x.shape else batch.concrete()[()]
 
 
@@ -105,14 +105,14 @@ def has_batches(call: Any) -> bool:
     return any(map(is_batch, leaves(call)))
 
 
-def stand_ins(call: Any, trace: Trace) -> tuple[Any, dict[int, Batch]]:
-    """The arguments with a Batch for each array, and those batches by the id of their array."""
-    batches: dict[int, Batch] = {}
+def stand_ins(call: Any, trace: Trace) -> tuple[Any, dict[int, StandIn]]:
+    """The arguments with a StandIn for each array, and those batches by the id of their array."""
+    batches: dict[int, StandIn] = {}
 
     def replaced(x: Any) -> Any:
         if is_batch(x):
             base = borrow(x)._array if can_borrow(x) else x  # as `from_numpy` would share it
-            return batches.setdefault(id(x), Batch(base, Value(x.shape, x.dtype), trace))
+            return batches.setdefault(id(x), StandIn(base, Value(x.shape, x.dtype), trace))
         if not is_tree(x):
             return x
         old = list(x.values() if isinstance(x, dict) else x)
@@ -120,7 +120,7 @@ def stand_ins(call: Any, trace: Trace) -> tuple[Any, dict[int, Batch]]:
         if all(map(operator.is_, old, new)):  # the step may change or return this very list
             return x
         if isinstance(x, dict):
-            return dict(zip(x, new))
+            return type(x)(zip(x, new))
         return type(x)(*new) if hasattr(x, "_fields") else type(x)(new)
 
     return replaced(call), batches

@@ -10,21 +10,22 @@ import numpy as np
 from ... import backend
 from ...autograd.watchers import Watcher
 from ...backend import Array
-from ...core.graph import Edge, Node
+from ...core.graph import Edge, Node, backpropagate
 from ...core.mode import mode
 from ...core.op import Op
 from ...core.tensor import Tensor
 from ...nn import Module
 from ...optim import Optimizer
+from ..guards.bodies import survey, tests_types
 from ..guards.code import Names, is_standard
 from ..guards.purity import is_tree, same
 from ..guards.reach import Fact, Reach, is_large, reach
 from .batches import is_batch, stand_ins
 from .coverage import Coverage, Follower
-from .tensors import Tensors
+from .tensors import Tensors, watchers_of
 from .tracer import Trace
 
-Call = tuple[tuple[Any, ...], dict[str, Any]]  # args and kwargs
+Arguments = tuple[tuple[Any, ...], dict[str, Any]]  # args and kwargs
 
 
 def walk(x: Any) -> Iterator[Any]:
@@ -42,7 +43,7 @@ class Recording(Watcher):
     `rehearsal` passes the arrays themselves, to find out whether the step could tell.
     """
 
-    def __init__(self, step: Any, call: Call, batches: bool, rehearsal: bool) -> None:
+    def __init__(self, step: Any, call: Arguments, batches: bool, rehearsal: bool) -> None:
         self.step, self.call, self.has_batches = step, call, batches or rehearsal
         self.coverage = Coverage()
         self.trace = Trace(getattr(step, "__name__", "step"), self.coverage)
@@ -122,12 +123,25 @@ class Recording(Watcher):
                 self.before.add_op(op)
                 self.before.add([])
                 self._enrol()
+                for rule in op.rules.values() if op.built_in else ():
+                    self._vet(rule.run)
             self.tensors.forward(op, args, result)
+
+    def _vet(self, rule: Any) -> None:
+        """A user's rule for a built-in op is called directly, so it would be given tracers."""
+        if id(getattr(rule, "__code__", None)) in self.before.functions and tests_types(
+            survey(rule)
+        ):
+            self.trace.give_up(f"the rule {rule.__name__} tests the type of its arrays")
 
     def backward(self, node: Node, edge: Edge, grad: Array, raw: Array, share: Array) -> None:
         self.tensors.backward(node, edge, grad, share)
 
     # Afterwards
+
+    @property
+    def went_backward(self) -> bool:
+        return id(backpropagate.__code__) in self.before.names.ran
 
     def _check(self) -> None:
         """Give up unless all that ran was seen, and all that it could read can be checked."""
@@ -135,7 +149,11 @@ class Recording(Watcher):
         if not self.coverage.complete:
             give_up("a debugger kept it from being followed")
         tensors = [x for x in (*after.objects(Tensor), *self.given) if isinstance(x, Tensor)]
-        if self.tensors.went_backward and any(x._node and x._node.hooks for x in tensors):
+        if any(x.watched != watchers_of(x.node) for x in self.tensors.outside.values()):
+            give_up("it hangs a hook on a tensor from outside, or retains its gradient")
+        if "grad_fn" in after.names.named and any(x.grad_fn for x in tensors):
+            give_up("it looks at the graph from before the call")
+        if self.went_backward and any(x._node and x._node.hooks for x in tensors):
             give_up("it uses a tensor that has a hook")
         if after.unknown:
             give_up(f"it uses {after.unknown[0]}, whose effects cannot be checked")

@@ -37,6 +37,7 @@ class Outside:
     grad: Tensor | None
     tracer: Tracer
     value: Value
+    watched: Any  # what `watchers_of` said of its node
     grad_read: bool = False
     grad_set_at: int | None = None  # if it was set before any read: how many steps had run
     rebound: bool = False  # it was given another array, as by `p.data = ...`
@@ -66,7 +67,6 @@ class Tensors:
         self.graph: dict[Node, list[Edge]] = {}  # and what the nodes that were left had saved
         self.values: dict[int, Value] = {}  # by the time of a node
         self.start = next(clock)
-        self.went_backward = False
         self.labelled = 0  # how many steps have been seen by `forward`
 
     def enrol(self, tensor: Tensor) -> None:
@@ -81,7 +81,9 @@ class Tensors:
                 self.trace.give_up("it was called inside vmap")
                 continue
             tracer = Tracer(array, Value(array.shape, array.dtype), self.trace)
-            self.outside[id(x)] = Outside(x, array, x._node, x._grad, tracer, tracer.value)
+            self.outside[id(x)] = Outside(
+                x, array, x._node, x._grad, tracer, tracer.value, watchers_of(x._node)
+            )
             x._array = tracer
             if x._node is not None:
                 self.values[x._node.time] = tracer.value
@@ -101,8 +103,7 @@ class Tensors:
                 view._array = real(view._array)
         for node in ancestors([x._node for x in known if x._node], self.start):
             if node.time > self.start and isinstance(node.edges, list):
-                self.graph[node] = edges = list.copy(node.edges)
-                node.edges[:] = [(x, rule, tree_map(real, saved)) for x, rule, saved in edges]
+                self.graph[node] = _give_back(node)
 
     def value_of(self, tensor: Tensor) -> Value:
         """The Value that a tensor was left with."""
@@ -150,6 +151,8 @@ class Tensors:
             self.trace.give_up("it uses a tensor only by way of a view of it, or a cache")
         steps = self.trace.program.steps
         for x in _tensors(result):
+            if self.trace.obstacle and x._node is not None and isinstance(x._node.edges, list):
+                _give_back(x._node)  # the rest of the step is plain eager code
             if isinstance(x._array, Tracer):
                 x._array.value.made_by = op.name
                 if x._node is not None:
@@ -159,7 +162,6 @@ class Tensors:
         self.labelled = len(steps)
 
     def backward(self, node: Node, edge: Edge, grad: Array, share: Array) -> None:
-        self.went_backward = True
         if node.time < self.start:
             self.trace.give_up("its backward pass goes into a graph from before the call")
         for gradient, of in ((grad, node), (share, edge[0])):
@@ -173,6 +175,19 @@ class Tensors:
             tracer = local._array if known else local
             if issubclass(type(tracer), Tracer) and name.isidentifier():
                 tracer.value.name = tracer.value.name or name
+
+
+def watchers_of(node: Node | None) -> Any:
+    """The hooks on a node, and whose `.grad` it fills."""
+    return node and (list(node.hooks or ()), id(node.keeper))
+
+
+def _give_back(node: Node) -> list[Edge]:
+    """Put real arrays in what a node saved. Returns its edges as they were."""
+    edges: Any = node.edges
+    before = list.copy(edges)
+    edges[:] = [(x, rule, tree_map(real, saved)) for x, rule, saved in before]
+    return before
 
 
 def _tensors(tree: Any) -> list[Tensor]:

@@ -4,8 +4,6 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from .. import backend
 from ..backend import Array, Shape
 from ..core.graph import Edge, Node, edges_of, propagate
@@ -107,7 +105,7 @@ def depending_on_grad_value(grad: Array) -> Array:
 
 @_depending_on.derivative("input")
 def depending_on_grad_input(grad: Array, input_shape: Shape) -> Array:
-    return np.zeros_like(grad, shape=input_shape)
+    return backend.full(grad, input_shape, 0, grad.dtype)
 
 
 def backward(

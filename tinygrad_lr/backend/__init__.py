@@ -1,6 +1,7 @@
 """The only room that chooses NumPy or CuPy, and the NumPy subset that op bodies are written in."""
 
 from . import conveniences, dtypes, factors, subset, trees
+from .bounds import bounded, measured
 from .devices import (
     CPU,
     CUDA,
@@ -34,6 +35,7 @@ from .dispatch import (
 from .einsum import einsum
 from .factors import packed_factors
 from .indexing import flat_places, on_axis, replace, select, split_key, unselect
+from .layout import keeping_order
 from .loops import loop
 from .primitives import (
     assign,

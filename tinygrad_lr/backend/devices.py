@@ -39,6 +39,10 @@ class Device(str):
 
 CPU, CUDA = Device("cpu"), Device("cuda")
 default: Device | None = None
+OLDER = (
+    "A card from before 2018, such as a GTX 10xx or a V100, and any CUDA 12 driver need "
+    "'tinygrad-lr[cuda12]', with no other CuPy installed."
+)
 
 
 @functools.cache
@@ -48,7 +52,7 @@ def _cupy() -> Any:
     except ImportError as error:
         raise RuntimeError(
             "device 'cuda' needs CuPy, which is not installed: run `pip install "
-            "'cupy-cuda13x[ctk]'` (cupy-cuda12x for a CUDA 12 driver), or use device 'cpu'"
+            f"'tinygrad-lr[cuda13]'`, or use device 'cpu'. {OLDER}"
         ) from error
     try:
         if cupy.cuda.runtime.getDeviceCount() == 0:
@@ -56,10 +60,17 @@ def _cupy() -> Any:
     except RuntimeError as error:
         raise RuntimeError(
             f"device 'cuda' was asked for, but CuPy finds no GPU ({error}): install an NVIDIA "
-            "driver that suits your CuPy and check it with nvidia-smi, or use device 'cpu'"
+            "driver that suits your CuPy and check it with nvidia-smi, or use device 'cpu'. "
+            f"{OLDER}"
         ) from error
+    if cupy.cuda.runtime.runtimeGetVersion() >= 13000 and _capability(cupy) < 75:
+        raise RuntimeError(f"CUDA 13 cannot compile for this GPU. {OLDER}")
     cupy.cuda.set_allocator(functools.partial(_allocate, cupy.cuda.get_allocator()))
     return cupy
+
+
+def _capability(cupy: Any) -> int:
+    return int(cupy.cuda.Device().compute_capability)
 
 
 def _allocate(allocator: Any, size: int) -> Any:

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from .devices import Device, module
+from .devices import CUDA, Device, module
 from .dispatch import Array, Wrapper, from_data, is_array
+from .layout import keeping_order
 from .primitives import cast, transfer
 
 KINDS = {"b": 0, "u": 1, "i": 1, "f": 2}
@@ -64,6 +65,14 @@ def promote(values: list[Any], positions: list[int], integers: bool, device: Dev
             values[i] = cast(values[i], dtype)
         elif not arrays and isinstance(values[i], (int, float)):
             values[i] = module(device).full((), values[i], dtype)
+    if device == CUDA:
+        values[:] = [_for_cupy(x, dtype.kind == "f") for x in values]
+
+
+def _for_cupy(x: Any, on_floats: bool) -> Any:
+    if on_floats and type(x) is int and abs(x) >= 2**63:
+        return float(x)  # CuPy would make it an int64 first
+    return keeping_order(x)
 
 
 @functools.cache

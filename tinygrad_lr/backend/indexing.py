@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from .bounds import bounded
 from .devices import arange, to_host
 from .dispatch import Array, Shape, call
 from .primitives import cast, check_range, concatenate, keep, scatter, take
@@ -74,7 +75,7 @@ def _flat_index(shape: Shape, axes: Shape, indices: Sequence[Array]) -> Array:
         size = shape[axis]
         index = _int64(check_range(index, -size, size, "index")) % size
         flat = index if flat is None else flat * size + index
-    return flat
+    return bounded(flat, 0, math.prod(shape[axis] for axis in axes) - 1)
 
 
 def flat_places(shape: Shape, index: Array, axis: int) -> Array:
@@ -85,7 +86,8 @@ def flat_places(shape: Shape, index: Array, axis: int) -> Array:
         if i != axis and n != 1:
             positions = arange(n, index).reshape((n,) + (1,) * (len(shape) - i - 1))
             starts = starts + positions * strides[i]
-    return starts + (_int64(index) if strides[axis] == 1 else _int64(index) * strides[axis])
+    places = starts + (_int64(index) if strides[axis] == 1 else _int64(index) * strides[axis])
+    return bounded(places, 0, math.prod(shape) - 1)
 
 
 def _order(ndim: int, axes: Shape) -> Shape | None:
@@ -139,8 +141,9 @@ def replace(x: Array, values: Array, axes: Shape, indices: Sequence[Array]) -> A
         written[on_axis(axis, places)] = new
         return _unmerged(written, x.shape, axes)
     # Take from the old elements and the new, laid end to end: each place has its highest writer.
-    writers = scatter(arange(places.shape[0], x) + size, places, 0, size, "maximum")
-    sources = np.maximum(writers, arange(size, x))
+    turns = arange(places.shape[0], x).reshape(index.shape)
+    writers = np.maximum(scatter(turns + size, index, 0, size, "maximum"), arange(size, x))
+    sources = bounded(writers, 0, size + places.shape[0] - 1)
     return _unmerged(take(concatenate(axis, old, new), sources, axis), x.shape, axes)
 
 

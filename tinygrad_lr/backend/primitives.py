@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from .bounds import bounded, extremes
 from .devices import CPU, CUDA, HOST, Device, device_of, module, to_host
 from .dispatch import (
     BROADCASTING,
@@ -72,8 +73,10 @@ def keep(x: Array, mask: Array) -> Array:
 def reduce(x: Array, name: str, axes: Shape, keepdims: bool) -> Array:
     """The "max", "min", "prod", "any" or "all" over `axes`."""
     if type(x) is np.ndarray and x.size > 256 and x.shape[-1] <= 32:
-        x = x.swapaxes(0, -1).copy().swapaxes(0, -1)  # NumPy pays a call for each short row
-    elif name == "max" and axes == (x.ndim - 1,) and _many_rows(x):  # and here a cheaper call
+        turned = x.swapaxes(0, -1).copy().swapaxes(0, -1)  # NumPy pays a call for each short row
+        out = getattr(turned, name)(axis=axes, keepdims=keepdims)
+        return out.copy() if out.ndim > 1 and x.flags.c_contiguous else out
+    if name == "max" and axes == (x.ndim - 1,) and _many_rows(x):  # and here a cheaper call
         tops = np.maximum.reduceat(x.reshape(-1), np.arange(0, x.size, x.shape[-1]))
         return tops.reshape(x.shape[:-1] + (1,) * keepdims)
     return getattr(x, name)(axis=axes, keepdims=keepdims)
@@ -88,6 +91,9 @@ def along(x: Array, name: str, axis: int) -> Array:
     """The "argmax", "argmin", "cumsum" or stable "argsort" along one axis."""
     if name == "cumsum" and x.dtype.kind == "f":  # one long chain of roundings needs the width
         return _running_sum(x, axis).astype(x.dtype, "C", copy=False)
+    if name in ("argmax", "argmin") and x.dtype.kind == "f" and not isinstance(x, HOST):
+        nans = np.isnan(x)  # of several, CuPy picks any, and NumPy the first
+        return np.where(nans.any(axis), nans.argmax(axis), getattr(x, name)(axis))
     if name != "argsort":
         return getattr(x, name)(axis)
     if type(x) is np.ndarray and x.dtype == np.float32 and 512 < x.size < 2**32:
@@ -134,14 +140,14 @@ def assign(x: Array, value: Array, key: tuple[Any, ...]) -> Array:
 @trait(FALLIBLE)
 @primitive
 def check_range(index: Array, low: int, high: int, what: str) -> Array:
-    """`index` itself, once every element is known to be in low..high - 1."""
-    if index.size:
-        flat = index.reshape(-1)
-        ends = flat[flat.argmin()], flat[flat.argmax()]  # quicker than min() and max()
-        for extreme in map(int, ends if isinstance(index, HOST) else to_host(np.stack(ends))):
-            if not low <= extreme < high:
-                raise IndexError(f"{what} {extreme} is out of range: expected {low} to {high - 1}")
-    return index
+    """`index`, once every element is known to be in low..high - 1."""
+    if not index.size:
+        return index
+    ends = extremes(index)
+    for extreme in ends:
+        if not low <= extreme < high:
+            raise IndexError(f"{what} {extreme} is out of range: expected {low} to {high - 1}")
+    return bounded(index, *ends)
 
 
 @trait(FALLIBLE)

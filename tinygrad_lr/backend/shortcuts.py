@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from .devices import arange
+from .devices import CPU, arange, device_of
 from .dispatch import Array, Shape, reads_as
 from .primitives import assign, full, keep
 from .summation import total
@@ -122,6 +122,18 @@ def surely_within(x: Array, low: float, high: float) -> bool:
     if not (plain(x) and x.size):
         return False
     return low <= x.item(x.argmin()) and x.item(x.argmax()) <= high  # quicker than min and max
+
+
+def divided(a: Array, b: Array, part: int) -> Array:
+    """a // b (part 0) or a % b (part 1). CuPy's own round a / b first, so that 1 // 0.1 is 10."""
+    floats = np.result_type(*[getattr(x, "dtype", x) for x in (a, b)]).kind == "f"
+    if not floats or device_of(a) == device_of(b) == CPU:
+        return a % b if part else a // b
+    rest = np.fmod(a, b)
+    wrong_side = (rest != 0) & ((rest < 0) != (b < 0))
+    if part:
+        return np.where(wrong_side, rest + b, rest)
+    return np.where(np.isnan(rest) & (b == 0), a / b, np.rint((a - rest) / b) - wrong_side)
 
 
 def matches(labels: Array, classes: int) -> Array:

@@ -12,6 +12,7 @@ import operator
 import numpy as np
 
 from .dispatch import Array, Shape
+from .layout import keeping_order
 from .primitives import has_short_runs, overlap, whole_runs, windows
 from .shortcuts import SMALL_PRODUCT, placed, plain
 
@@ -28,7 +29,7 @@ def batch_last(x: Array) -> Array:
 
 def batch_first(x: Array) -> Array:
     """The reverse of `batch_last`."""
-    return np.transpose(x, (x.ndim - 1, *range(x.ndim - 1)))
+    return keeping_order(np.transpose(x, (x.ndim - 1, *range(x.ndim - 1))))
 
 
 def packed(x: Array) -> Array:

@@ -177,6 +177,13 @@ def diagonal_slice(rows: int, columns: int, offset: int) -> slice:
     return slice(start, start + length * (columns + 1), columns + 1)
 
 
+@rewrites(np.round)
+def round(a: Array, decimals: int = 0) -> Array:
+    scale = 10.0 ** abs(decimals)
+    rounded = np.rint(a * scale) / scale if decimals >= 0 else np.rint(a / scale) * scale
+    return rounded if rounded.dtype == a.dtype else p.cast(rounded, a.dtype)
+
+
 @rewrites(np.clip)
 def clip(a: Array, a_min: Any = None, a_max: Any = None) -> Array:
     a = a if a_min is None else np.maximum(a, a_min)
@@ -266,7 +273,6 @@ Wrapper.rewrites |= {
     np.zeros_like: lambda a, dtype=None, *, shape=None: full_like(a, 0, dtype, shape=shape),
     np.ones_like: lambda a, dtype=None, *, shape=None: full_like(a, 1, dtype, shape=shape),
     np.where: lambda condition, x, y: call(np.where, condition, x, y),
-    np.round: lambda a, decimals=0: np.rint(a * 10**decimals) / 10**decimals,
     np.tril: lambda m, k=0: np.where(_above_diagonal(m) <= k, m, m.dtype.type(0)),
     np.triu: lambda m, k=0: np.where(_above_diagonal(m) >= k, m, m.dtype.type(0)),
     np.trace: lambda a, offset=0, axis1=0, axis2=1: sum(diagonal(a, offset, axis1, axis2), -1),

@@ -23,7 +23,7 @@ def total(x: Array, axes: Shape, keepdims: bool) -> Array:
     if isinstance(x, Wrapper):
         return x.handle(total, (x, axes, keepdims))
     if not isinstance(x, np.ndarray):
-        return x.sum(axis=axes, keepdims=keepdims)
+        return _on_gpu(x, axes, keepdims)
     if x.dtype.char == "e":
         return total(x.astype(np.float32), axes, keepdims).astype(x.dtype)
     few_rows = axes == (0,) and len(x) <= BLOCK and x.size <= 32 * BLOCK  # as for a small bias
@@ -44,6 +44,13 @@ def total(x: Array, axes: Shape, keepdims: bool) -> Array:
         sums = sums.reshape([x.shape[axis] for axis in kept]).transpose(np.argsort(kept))
     shape = [n if axis in kept else 1 for axis, n in enumerate(x.shape) if keepdims or axis in kept]
     return sums.reshape(shape)
+
+
+def _on_gpu(x: Array, axes: Shape, keepdims: bool) -> Array:
+    """One of CuPy's threads may add all the terms in sequence, so a long sum needs the width."""
+    long = x.dtype.kind == "f" and math.prod(x.shape[axis] for axis in axes) > BLOCK
+    sums = x.sum(axes, np.float64 if long else None, keepdims=keepdims)
+    return sums.astype(x.dtype, copy=False) if long else sums
 
 
 def _add_columns(rows: Array) -> Array:

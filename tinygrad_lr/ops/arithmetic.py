@@ -6,6 +6,7 @@ import numpy as np
 
 from .. import backend
 from ..backend import Array, reads_as
+from ..backend.shortcuts import divided
 from ..core.op import apply, op
 from ..core.tensor import Tensor
 from .declare import answers, infix, method, method_as, method_in_place
@@ -147,11 +148,10 @@ def _powers(draw: Any) -> tuple[Any, Any]:
 @op(operator="**", integers=True, advice=POWER, sample=_powers)
 def pow(input: Array, exponent: Array) -> Array:
     """input ** exponent"""
-    out = _power(input, exponent)
-    if out.dtype.kind != "f":  # NumPy refuses a negative exponent itself, but CuPy answers 0
+    if (input if hasattr(input, "dtype") else exponent).dtype.kind != "f":  # CuPy would answer 0
         power = exponent if hasattr(exponent, "dtype") else np.array(exponent)
         backend.check_range(power, 0, 2**63, "the integer exponent")
-    return out
+    return _power(input, exponent)
 
 
 @reads_as("({0}) ** ({1})")
@@ -182,7 +182,7 @@ def pow_grad_exponent(grad: Array, input: Array, out: Array) -> Array:
 @op(operator="%", integers=True, domain={"other": POSITIVE}, advice=DIVISOR)
 def remainder(input: Array, other: Array) -> Array:
     """input % other, with the sign of `other`."""
-    return input % _divisor(input, other)
+    return divided(input, _divisor(input, other), 1)
 
 
 def _divisor(input: Array, other: Array) -> Array:
@@ -215,7 +215,7 @@ def remainder_grad_other(grad: Array, input: Array, other: Array, out: Array) ->
 )
 def floor_divide(input: Array, other: Array) -> Array:
     """input // other"""
-    return input // _divisor(input, other)
+    return divided(input, _divisor(input, other), 0)
 
 
 @floor_divide.derivative("input")

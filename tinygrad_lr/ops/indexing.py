@@ -84,8 +84,10 @@ def _item(item: Any, input: Tensor) -> Any:
 
 def _as_index(index: Any, input: Tensor) -> Tensor:
     if not isinstance(index, Tensor):
-        return tensor(index, device=input.device)
-    return index.to(input.device) if index.device == "cpu" else index
+        index = tensor(index, device=input.device)
+    elif index.device == "cpu":
+        index = index.to(input.device)
+    return index if type(index._array) is np.ndarray else wrap(backend.measured(index._array))
 
 
 @method_as("__getitem__")
@@ -167,7 +169,7 @@ def _slices(name: str, input: Tensor, dim: int, index: Tensor) -> tuple[Shape, T
     """The one axis, and the checked vector of positions, that pick slices along `dim`."""
     if index.ndim > 1:
         raise IndexError(f"{name} takes a vector as its index, not shape {index.shape}")
-    return (one_axis(dim, input.ndim),), wrap(_checked(name, index, input.size(dim)).reshape(-1))
+    return (one_axis(dim, input.ndim),), wrap(_checked(name, index.reshape(-1), input.size(dim)))
 
 
 @method

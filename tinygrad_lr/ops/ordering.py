@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..backend import Array, flat_places, subset, to_host
+from ..backend import Array, bounded, flat_places, subset, to_host
 from ..backend.shortcuts import extremes
 from ..core.op import apply, op
 from ..core.tensor import Tensor, wrap
@@ -72,7 +72,9 @@ def _found(input: Tensor, dim: int, indices: Tensor) -> Found:
         return Found(input.clone(), indices)
     index, shape = indices._array, indices.shape
     index = index if index.ndim == input.ndim else index.reshape((*shape[:axis], 1, *shape[axis:]))
-    places = wrap(flat_places(input.shape, index, axis).reshape(shape))
+    places = wrap(
+        bounded(flat_places(input.shape, index, axis).reshape(shape), 0, input.numel() - 1)
+    )
     return Found(apply(_index, (input, tuple(range(input.ndim)), places)), indices)
 
 

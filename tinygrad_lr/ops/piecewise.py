@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ..backend import Array, keep
+from ..backend import Array, keep, subset
 from ..backend.shortcuts import at_least_zero
 from ..core.op import apply, op
 from ..core.tensor import Tensor
@@ -196,7 +196,9 @@ def ceil(input: Array) -> Array:
 @op(integers=True, stops=STEP, sample=lambda draw: (*draw.operands(1), draw.pick(0, 1, -1)))
 def round(input: Array, decimals: int = 0) -> Array:
     """Rounded to the nearest, and halves to the even neighbour."""
-    return np.round(input, decimals) if decimals else _whole(np.rint, input)
+    if decimals < 0 or (decimals and input.dtype.kind == "f"):
+        return subset.round(input, decimals)  # CuPy's own has other digits
+    return _whole(np.rint, input)
 
 
 @answers(np.trunc)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..backend import Array, Shape, cast, keep, reads_as, total
+from ..backend import Array, Shape, cast, keep, keeping_order, reads_as, total
 from ..backend.primitives import along, reduce
 from ..backend.shortcuts import total_of_products
 from ..core.op import Op, apply, op
@@ -361,7 +361,7 @@ def cumsum(input: Tensor, dim: int, *, dtype: Any = None) -> Tensor:
 
 def _truth(name: str, input: Tensor, dim: Dims, keepdim: bool) -> Tensor:
     axes = () if dim in ((), []) else axes_of(dim, input.ndim)
-    out = wrap(reduce(input._array, name, axes, keepdim))
+    out = wrap(reduce(keeping_order(input._array), name, axes, keepdim))
     return out.byte() if input.dtype == np.uint8 else out  # bytes are PyTorch's older booleans
 
 

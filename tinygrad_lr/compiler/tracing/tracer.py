@@ -170,7 +170,7 @@ class Trace:
     def call(self, function: Callable[..., Any], args: tuple[Any, ...]) -> Array:
         """Run a primitive on the real arrays, and note it as a step."""
         with self.coverage.paused():
-            plain = list(map(real, args))
+            plain = [backend.keeping_order(real(arg)) for arg in args]
             if isinstance(function, np.ufunc):  # CuPy takes a host scalar, but no 0-d host array
                 plain = [x[()] if isinstance(x, np.ndarray) else x for x in plain]
             if not self.is_live:

@@ -1,5 +1,6 @@
 """From a program to a function that runs it: native code where that can be had, or else NumPy's."""
 
+import functools
 import importlib.util
 import threading
 import warnings
@@ -29,9 +30,11 @@ def native_target(
         return None
     if not all(x in fixed or arrays[x].flags.c_contiguous for x in program.updates):
         return None
-    on_gpu = any(isinstance(arg, str) and arg == "cuda" for step in steps for arg in step.args)
-    if on_gpu or any(device_of(array) != "cpu" for array in arrays.values()):
-        return None
+    on_gpu = {x for x, array in arrays.items() if device_of(array) == "cuda"}
+    made_there = any(isinstance(arg, str) and arg == "cuda" for step in steps for arg in step.args)
+    constants = [x.array for x in [*values, *program.used()] if x.array is not None]
+    if on_gpu or made_there or any(device_of(x) == "cuda" for x in constants):
+        return functools.partial(_on_gpu, on_gpu)
     return _on_cpu if importlib.util.find_spec("llvmlite") else None
 
 
@@ -39,6 +42,12 @@ def _on_cpu(program: Program, fixed: dict[Value, Array]) -> Run:
     from .targets.cpu import build
 
     return build(program, fixed)
+
+
+def _on_gpu(inputs: set[Value], program: Program, fixed: dict[Value, Array]) -> Run:
+    from .targets.cuda import build
+
+    return build(program, fixed, inputs)
 
 
 class Runner:

@@ -110,7 +110,8 @@ def cache_for(function: Any, planner: type[Plan], backend: str | None, audit: bo
         raise ValueError(
             f"{planner.title} takes a function, and a backend of 'native', 'numpy' or None"
         )
-    if backend in ("native", "numba") and importlib.util.find_spec("llvmlite") is None:
+    compilers = map(importlib.util.find_spec, ("llvmlite", "cupy"))
+    if backend in ("native", "numba") and not any(compilers):
         raise RuntimeError(f"the {backend!r} backend needs llvmlite: run `pip install llvmlite`")
     if audit is None:
         audit = os.environ.get("TINYGRAD_LR_AUDIT", "0") not in ("", "0")
@@ -128,9 +129,9 @@ def jit(function: Any = None, *, backend: str | None = None, audit: bool | None 
 
     The first call runs it and records its array calls. Later calls replay them, as long as
     everything that the step can see is as it was; otherwise it is traced again. A step that cannot
-    be replayed safely runs eagerly, and says why once. `backend` is "native", the default if
-    llvmlite is installed, or "numpy", which runs the code in `.source`. With `audit`, each call is
-    traced again, and raises if the replay that it would have had is another program.
+    be replayed safely runs eagerly, and says why once. `backend` is "native", the default on the
+    GPU or if llvmlite is installed, or "numpy", which runs the code in `.source`. With `audit`,
+    each call is traced again, and raises if its replay would have been another program.
     """
     if function is None:
         return functools.partial(jit, backend=backend, audit=audit)

@@ -24,6 +24,13 @@ def simplify(program: Program) -> None:
     remove_dead_code(program)
 
 
+def simplify_for_kernels(program: Program) -> None:
+    """Every pass, and one that would not suit NumPy code."""
+    for part in program.nested():
+        rewrite(part, merge_reshapes)
+    simplify(program)
+
+
 def rewrite(program: Program, better: Callable[[Value], Value]) -> None:
     """Put `better(step)` in the place of each step. It returns the step, or an earlier value."""
     replaced: dict[Value, Value] = {}

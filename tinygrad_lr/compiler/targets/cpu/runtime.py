@@ -38,9 +38,7 @@ class Native:
 
     def __init__(self, program: Program, fixed: dict[Value, Array]) -> None:
         fixed = draws.expand(program, fixed)
-        for part in program.nested():
-            passes.rewrite(part, passes.merge_reshapes)
-        passes.simplify(program)
+        passes.simplify_for_kernels(program)
         lowered = Lowering(program, fixed, CPU)
         self.weak = [value.weak for value in program.inputs if value not in fixed]
         numbers = [buffer for buffer, weak in zip(lowered.passed, self.weak) if weak]

@@ -23,3 +23,8 @@ def close(actual, expected, rtol=1e-5, atol=1e-7):
     actual, expected = host(actual), host(expected)
     assert actual.shape == expected.shape
     np.testing.assert_allclose(actual, expected, rtol=rtol, atol=atol)
+
+
+def listed(text):
+    """The expressions in a text, between semicolons and line ends."""
+    return [code.strip() for line in text.splitlines() for code in line.split(";") if code.strip()]

@@ -1,4 +1,3 @@
-import functools
 import os
 import sys
 
@@ -6,7 +5,6 @@ import hypothesis
 import pytest
 
 import tinygrad_lr as tl
-from tinygrad_lr.backend import devices
 
 hypothesis.settings.register_profile("quick", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("quick")
@@ -15,36 +13,35 @@ hypothesis.settings.load_profile("quick")
 def pytest_addoption(parser):
     parser.addoption(
         "--device",
-        choices=("cpu", "cuda", "standin"),
+        choices=("cpu", "cuda", "emulator"),
         default="cpu",
-        help="the default device of the tests; standin is cuda on a strict imitation of CuPy",
+        help="the default device of the tests; emulator is cuda, with CuPy running on the CPU",
     )
 
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "cpu_only(reason): the test is about the CPU")
     device = config.getoption("device")
-    if device == "standin":
-        import standin
-
-        standin.install()
-        paths = [standin.PATH, standin.PATH.parent.parent, os.environ.get("PYTHONPATH")]
-        os.environ["PYTHONPATH"] = os.pathsep.join(str(path) for path in paths if path)
     # By way of the environment, so that the programs which tests start follow.
-    on_gpu = device != "cpu" and tl.cuda.is_available()
-    os.environ["TINYGRAD_LR_DEVICE"] = "cuda" if on_gpu else "cpu"
+    os.environ["TINYGRAD_LR_DEVICE"] = "cpu" if device == "cpu" else "cuda"
+    if device == "emulator":
+        import emulator
+
+        sys.path.insert(0, str(emulator.PATH))
+        paths = [str(emulator.PATH), os.environ.get("PYTHONPATH")]
+        os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
+    try:
+        tl.set_default_device(None)
+    except RuntimeError as error:
+        raise pytest.UsageError(error) from error
 
 
 def pytest_collection_modifyitems(config, items):
-    if config.getoption("device") == "cpu":
-        return
-    try:
-        tl.set_default_device("cuda")
-    except RuntimeError as error:
-        for item in items:
-            item.add_marker(pytest.mark.skip(reason=str(error)))
+    on_cpu = config.getoption("device") == "cpu"
     for item in items:
-        if marker := item.get_closest_marker("cpu_only"):
+        if on_cpu and "gpu" in item.fixturenames:
+            item.add_marker(pytest.mark.skip(reason="it needs --device emulator or cuda"))
+        elif not on_cpu and (marker := item.get_closest_marker("cpu_only")):
             item.add_marker(pytest.mark.skip(reason=f"CPU only: {marker.args[0]}"))
 
 
@@ -64,29 +61,18 @@ def seeded():
 
 
 @pytest.fixture
-def gpu(request):
-    """Makes "cuda" the default device: the real one under `--device cuda`, else the stand-in."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(devices, "default", devices.CUDA)
-        if request.config.getoption("device") == "cpu":  # for this test only
-            import standin
-
-            for name, module in standin.MODULES.items():
-                patch.setitem(sys.modules, name, module)
-            patch.setattr(standin.arrays.memory, "allocator", standin.arrays.memory.malloc)
-            patch.setattr(devices, "_cupy", functools.cache(devices._cupy.__wrapped__))
-        yield
+def gpu():
+    """The test needs "cuda" as the default device, and may switch to the CPU to compare."""
+    yield
+    tl.set_default_device(None)
 
 
 @pytest.fixture
-def synchronisations(request, gpu):
-    """How often the stand-in has made the host wait, by the function that asked."""
-    if request.config.getoption("device") == "cuda":
-        pytest.skip("this needs the stand-in")
-    from standin import synchronisations
-
-    synchronisations.clear()
-    return synchronisations
+def emulator(request, gpu):
+    """The emulator, to count what the GPU is asked to do, or to reorder its threads."""
+    if request.config.getoption("device") != "emulator":
+        pytest.skip("it needs --device emulator")
+    return sys.modules["emulator"]
 
 
 @pytest.fixture(scope="session")

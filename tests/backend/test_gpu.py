@@ -1,11 +1,11 @@
-"""What is particular to the GPU. These run on the stand-in unless `--device cuda` is given."""
+"""What is particular to the GPU."""
 
 import copy
 import pickle
 
 import numpy as np
 import pytest
-from common import T, close, host
+from common import T, close, host, listed
 from samples.numpy_calls import CALLS, WITH_HOST_ARRAYS, prepared
 
 import tinygrad_lr as tl
@@ -18,10 +18,6 @@ pytestmark = [
 ]
 BOTH_AND_THE_FIX = r"(?s)(?=.*cpu)(?=.*cuda).*\.to\("
 ORDERS = [("cpu", "cuda"), ("cuda", "cpu")]
-
-
-def listed(text):
-    return [code.strip() for line in text.splitlines() for code in line.split(";") if code.strip()]
 
 
 def evaluate(code, first="cuda", second="cuda"):
@@ -167,16 +163,16 @@ def training(task, optimizer="adam", wrap=lambda step: step):
 
 @pytest.mark.parametrize("wrap", [lambda step: step, tl.jit], ids=["eager", "jit"])
 @pytest.mark.parametrize("optimizer", OPTIMIZERS)
-@pytest.mark.parametrize("task, checks", [(regression, 0), (images, 1), (tokens, 4)])
-def test_a_step_waits_only_to_check_indices(task, checks, optimizer, wrap, synchronisations):
+@pytest.mark.parametrize("task, checks", [(regression, 0), (images, 1), (tokens, 2)])
+def test_a_step_waits_only_to_check_indices(task, checks, optimizer, wrap, emulator):
     _, _, step = training(task, optimizer, wrap)
     for _ in range(3):
         step()
-    synchronisations.clear()
-    loss = step()
-    assert set(synchronisations) <= {"check_range"} and synchronisations.total() <= checks
+    emulator.counts.clear()
+    loss, checks = step(), min(checks, 1) if wrap is tl.jit else checks
+    assert emulator.counts["waits"] == checks
     loss.item()
-    assert synchronisations["item"] == 1
+    assert emulator.counts["waits"] == checks + 1
 
 
 @pytest.mark.parametrize("wrap", [lambda step: step, tl.jit], ids=["eager", "jit"])

@@ -14,6 +14,7 @@ import scipy.special
 from common import ROOT, T, close, host
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
+from samples.compiled import compare
 from samples.ops import OPS, softplus
 
 import tinygrad_lr as tl
@@ -23,27 +24,16 @@ from tinygrad_lr.compiler.targets.cpu import cuts, groups, machine_code, scalars
 from tinygrad_lr.testing.sampling import has_rule
 
 F = nn.functional
-pytestmark = pytest.mark.filterwarnings("error::tinygrad_lr.compiler.EagerWarning")
+pytestmark = pytest.mark.filterwarnings("error::UserWarning")  # it would not be compiled
 BACKENDS = ["numpy", "numba"]
 EFFORT = int(os.environ.get("JIT_EFFORT", 1))  # multiplies the number of random programs
-
-
-def compare(make, backend, calls=3, rtol=1e-9, atol=1e-11):
-    """`make(wrap)` gives a function whose every call returns a list of tensors."""
-    runs = []
-    for wrap in (lambda f: f, functools.partial(tl.jit, backend=backend)):
-        tl.manual_seed(0)
-        call = make(wrap)
-        runs.append([host(x).copy() for _ in range(calls) for x in call()])
-    for expected, got in zip(*runs, strict=True):
-        assert got.dtype == expected.dtype
-        close(got, expected, rtol, atol)
 
 
 def own_copy(op, position, x):
     if not tl.is_tensor(x):
         return x
-    return x.clone().requires_grad_(x.is_floating_point() and has_rule(op, position))
+    own = x.to(tl.get_default_device()).clone()
+    return own.requires_grad_(x.is_floating_point() and has_rule(op, position))
 
 
 def registry_program(calls):

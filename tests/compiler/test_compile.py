@@ -244,6 +244,32 @@ def test_it_acts_as_the_module():
         _ = model.absent
 
 
+def test_pytorchs_options():
+    model = nn.Tanh()
+    assert tl.compile(model, disable=True) is model
+    assert (
+        tl.compile(backend="inductor", mode="max-autotune", dynamic=False)(model)._orig_mod is model
+    )
+
+
+def test_a_scan_keeps_every_turn_in_the_graph():
+    w, rows = T([1.0, 2.0]), tl.randn(9, 2)
+    tl.compile(lambda x: (w * x).exp()).scan(rows).sum().backward()
+    close(w.grad, (rows * (w * rows).exp()).sum(0))
+
+
+def test_hooks_and_lazy_layers():
+    def program(wrap):
+        model, seen = wrap(nn.Sequential(nn.LazyLinear(2), nn.Tanh())), {}
+        model.register_forward_hook(lambda module, args, out: out * 2)
+        model[0].register_forward_hook(lambda module, args, out: seen.update(first=out))
+        for _ in range(5):
+            (model(tl.randn(3, 4)).sum() + seen["first"].square().sum()).backward()
+            yield from (seen["first"], model[0].weight.grad)
+
+    agree(program)
+
+
 def test_it_runs_inside_jit_and_explain():
     def program(wrap):
         model = wrap(mlp())

@@ -93,6 +93,9 @@ class ForwardPlan(Plan):
         order = self.trace.orders.get(value)  # so that the backward program reads it where it lies
         return code if order is None else f"{code}.transpose({order})"
 
+    def repeats(self) -> bool:
+        return not self.linked and super().repeats()  # each run needs a node of its own
+
     def align_first_call(self) -> None:
         """The first call's results keep the graph that it really made."""
 

@@ -13,19 +13,32 @@ REPORTS = ("source", "constants", "traces", "eager_reason")
 
 
 def compile(
-    model: Model | None = None, *, backend: str | None = None, audit: bool | None = None
+    model: Model | None = None,
+    *,
+    backend: str | None = None,
+    audit: bool | None = None,
+    disable: bool = False,
+    mode: str | None = None,
+    dynamic: bool | None = None,
+    fullgraph: bool = False,
 ) -> Model:
     """Compile a module or a function of tensors, for use in any ordinary loop.
 
     Each call is one node of the graph, whose backward pass is compiled too. A compiled module is
     the same module in all else: it has the same attributes, parameters and state dict. What cannot
-    be replayed safely runs eagerly, and says why once. The options are those of `tl.jit`.
+    be replayed safely runs eagerly, and says why once. `backend` and `audit` are as in `tl.jit`.
+    With `disable`, the model comes back as it is. PyTorch's other options change no result here.
     """
     if model is None:
-        return cast(Model, functools.partial(compile, backend=backend, audit=audit))
+        return cast(
+            Model, functools.partial(compile, backend=backend, audit=audit, disable=disable)
+        )
+    if disable:
+        return model
     plain: Any = model
     while isinstance(plain, (Jitted, CompiledModule)):
         plain = getattr(plain, "_compiled", plain).__wrapped__
+    backend = None if backend == "inductor" else backend  # which is PyTorch's default
     return _compiled(plain, cache_for(plain, ForwardPlan, backend, audit))
 
 
@@ -51,11 +64,16 @@ class CompiledModule:
     def __call__(self) -> Jitted:
         return self._compiled
 
+    @property
+    def _orig_mod(self) -> Any:
+        """The module that was compiled, under PyTorch's name for it."""
+        return self._compiled.__wrapped__
+
     def __getattr__(self, name: str) -> Any:
-        return getattr(self._compiled if name in REPORTS else self._compiled.__wrapped__, name)
+        return getattr(self._compiled if name in REPORTS else self._orig_mod, name)
 
     def __reduce_ex__(self, protocol: Any) -> Any:
-        return _compiled, (self._compiled.__wrapped__, self._compiled._cache.empty())
+        return _compiled, (self._orig_mod, self._compiled._cache.empty())
 
 
 @functools.cache

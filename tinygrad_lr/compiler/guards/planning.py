@@ -321,9 +321,12 @@ class Plan:
         """The function that replays the step."""
         written = [x for x in self.inputs if x.written]
         arrays = [self.replay.passed.get(x.value) or self.replay.name(x.array) for x in written]
+        return self.replay.finish(self.program.inputs, arrays, self.returned, self.repeats())
+
+    def repeats(self) -> bool:
+        """Whether the effects of the last of many runs are those of them all."""
         kept = [*self.stored(), *(x.tensor._grad for x in self.inputs if x.grad_written)]
-        repeats = not any(id(x) in self.tensors.outside for x in walk(kept))
-        return self.replay.finish(self.program.inputs, arrays, self.returned, repeats)
+        return not any(id(x) in self.tensors.outside for x in walk(kept))
 
     def stored(self) -> list[Any]:
         """What the step has put in attributes and items."""

@@ -41,6 +41,8 @@ def replay(args, kwargs, watch=None):
 RUN = """\
 try:
     out = {call}
+except (MemoryError, Warning):  # which may come after some writes
+    raise
 except Exception as error:
     out, reason = None, str(error)
 if out is None:  # outside the handler, so that the step's own error comes alone

@@ -165,7 +165,15 @@ def relatives():
     template, items, table, part = "{0.n}", {1}, {1: 0}, functools.partial(max)
     module, held, derived = types.ModuleType("settings"), frozenset([Base()]), Derived()
     Mode.FAST.scale = Level.LOW.scale = part.scale = module.scale = 2
+
+    def optional():
+        try:
+            return module.k
+        except AttributeError:
+            return 2
+
     return {
+        "caught absence": (optional, setting(module, "k", 3)),
         "enum": (lambda: Mode.FAST.scale, setting(Mode.FAST, "scale", 3)),
         "int enum": (lambda: Level.LOW.scale, setting(Level.LOW, "scale", 3)),
         "enum method": (lambda: Mode.FAST.rate(), setting(Mode, "rate", lambda self: 3)),
@@ -321,6 +329,12 @@ def test_autoreload(tmp_path, monkeypatch):
     command = [sys.executable, "-B", "-c", AUTORELOAD]
     out = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True).stdout
     assert out.split("got ")[1:] == ["2.0 2.0\n", "30.0 30.0\n"]
+
+
+def test_autoreload_of_a_rule_of_ours(monkeypatch):
+    monkeypatch.setitem(sys.modules, "IPython", sys.modules.get("IPython", types))
+    rule, edited = tl.exp.rules[0].function, (lambda grad, out: -grad).__code__
+    follows(slope(tl.exp), lambda: monkeypatch.setattr(rule, "__code__", edited))
 
 
 def test_installed_code_that_numpy_or_we_call_is_no_part_of_the_step(tmp_path, monkeypatch):

@@ -50,7 +50,8 @@ class Plan:
         for x in [*self.reached, *after.objects(list), *after.objects(dict)]:
             replay.places[id(x)] = replay.name(x)
         replay.guard(f"mode.recording is {recording.grad_mode}", "the grad mode")
-        replay.probed, replay.minds_layout = after.probes, self._minds_layout()
+        replay.probed = after.probes or after.names.catches
+        replay.minds_layout = self._minds_layout()
         for variable, x in zip(("args", "kwargs"), recording.call):
             replay.items(variable, x, "an argument", recording.batches)
         for subject, fact in after.facts.items():

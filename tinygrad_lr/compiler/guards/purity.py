@@ -37,9 +37,9 @@ def _from(module: Any, names: str) -> list[Any]:
     return [getattr(module, name) for name in names.split()]
 
 
-# These read attributes that the code does not name, so that all attributes have to be checked.
+# With these functions, attributes or instructions, code may use attributes that it does not name.
 PROBES = [getattr, hasattr, setattr, delattr, vars, operator.attrgetter, operator.methodcaller]
-PROBING_NAMES = {"__dict__", "__getattribute__", "format", "format_map"}
+PROBING = {"__dict__", "__getattribute__", "format", "format_map", "MATCH_CLASS", "DELETE_ATTR"}
 TYPE_TESTS = [*PROBES, isinstance, type, callable, np.isscalar, np.iterable]
 PURE = [
     *TYPE_TESTS,

@@ -116,10 +116,7 @@ class Reach:
     def may_probe(self) -> bool:
         """Whether the step has the means to read attributes that it does not name."""
         names = self.names
-        by_name = names.named & purity.PROBING_NAMES or names.operations & {
-            "MATCH_CLASS",
-            "DELETE_ATTR",
-        }
+        by_name = (names.named | names.operations) & purity.PROBING
         return bool(by_name) or self.finds(purity.PROBES)
 
     def _visit(self, x: Any, path: str) -> None:
@@ -192,17 +189,16 @@ class Reach:
     def _module(self, x: ModuleType) -> None:
         scope, names, path = vars(x), set(self.names.named), self.modules[x][0]
         ends = [path.rpartition(".")[2] for path in self.modules[x]]
-        probed = self.may_probe() and any(
-            n in self.names.bare or not n.isidentifier() for n in ends
-        )
-        if probed:
+        handed_on = any(name in self.names.bare or not name.isidentifier() for name in ends)
+        probed = handed_on and self.may_probe()
+        if probed or self.names.catches:
             self.fact(x, "members", None, len(scope), path)
-            if is_large(x):
-                names |= self.strings
-            elif is_users(x):
-                names |= {name for name in scope if not name.startswith("__")}
-            else:
-                self.unknown.append(path)
+        if probed and is_large(x):
+            names |= self.strings
+        elif probed and is_users(x):
+            names |= {name for name in scope if not name.startswith("__")}
+        elif probed:
+            self.unknown.append(path)
         if x.__name__.partition(".")[0] == "tinygrad_lr":
             rooms = [used for room, used in self.names.our_names.items() if room not in ENGINE]
             used = scope.keys() & (scope if probed else set().union(*rooms))
@@ -226,6 +222,8 @@ class Reach:
                 if getattr(x, name) or self.everything:  # a call needs no defaults that it lacked
                     self.fact(x, "attr", name, getattr(x, name), f"{path}.{name}")
             self._titles(x, path)
+        elif "IPython" in sys.modules and id(x.__code__) in self.names.ran:  # even ours, if edited
+            self.fact(x, "attr", "__code__", x.__code__, f"{path}.__code__")
         if not ours or vars(x).keys() - {"__wrapped__"}:
             self._attributes(x, vars(x), path)
 
@@ -309,16 +307,11 @@ class Reach:
                 self.fact(own, "lacks", name, True, f"{path}.{name}")
 
     def _may_have_used(self, name: str, member: Any) -> bool:
-        """Whether to check a member that the step's code or ours refers to. Of our own functions,
-        that is only those that ran."""
-        named = name in self.names.named
-        if type(member) is FunctionType and room_of(member.__code__):
-            return (
-                id(member.__code__) in self.names.ran
-                if named
-                else self._may_be_replaced(name, member)
-            )
-        return named or not callable(member) or self._may_be_replaced(name, member)
+        """Whether to check a member of a class that the step's code or ours refers to."""
+        ours = type(member) is FunctionType and room_of(member.__code__)
+        if name in self.names.named:
+            return not ours or id(member.__code__) in self.names.ran
+        return not callable(member) or self._may_be_replaced(name, member)
 
     def _titles(self, x: Any, path: str) -> None:
         for name in self._named({"__name__": "", "__qualname__": "", "__doc__": ""}):

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator
-from types import CodeType, FrameType, ModuleType
+from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ from ...core.tensor import Tensor
 from ...nn import Module
 from ...optim import Optimizer
 from ..guards.bodies import survey, tests_types
-from ..guards.code import Names, is_standard
+from ..guards.code import Names, is_standard, room_of
 from ..guards.purity import is_tree, same
 from ..guards.reach import Fact, Reach, is_large, reach
 from .batches import is_batch, stand_ins
@@ -217,6 +217,7 @@ def _is_news(fact: Fact) -> bool:
     """
     holder = fact.holder
     of_library = isinstance(holder, Op) or (type(holder) is ModuleType and is_large(holder))
+    of_library |= type(holder) is FunctionType and room_of(holder.__code__) is not None
     return not of_library and fact.kind not in ("lacks", "rules") and not _is_empty(fact)
 
 

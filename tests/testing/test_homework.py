@@ -33,6 +33,12 @@ def test_a_forgotten_sum_fails_only_when_strict(f):
         gradcheck(f, inputs, strict=True)
 
 
+def test_a_kept_axis_is_not_called_a_missing_sum():
+    f = add_bias(lambda grad: np.sum(grad, axis=0, keepdims=True))
+    with pytest.raises(AssertionError, match="an axis of length 1 is left over"):
+        gradcheck(f, [tl.randn(4, 3), tl.randn(3)], strict=True)
+
+
 def test_a_rule_that_sums_passes_beside_built_in_ones_that_do_not():
     right = add_bias(lambda grad: np.sum(grad, axis=0))
     assert gradcheck(lambda x, b: right(x, b) * b, [tl.randn(4, 3), tl.randn(3)], strict=True)

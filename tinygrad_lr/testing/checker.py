@@ -103,6 +103,11 @@ class OwnSums(Watcher):
             cause = describe_rule(op, rule)
         else:
             return
+        if raw.shape != node.shape and np.prod(raw.shape) == np.prod(parent.shape):
+            raise MissingSum(
+                f"an axis of length 1 is left over in {cause}\nIt has shape {raw.shape}, but that "
+                f"input has shape {parent.shape}. Sum without keepdims, or reshape it."
+            )
         axes = stretched_axes(parent.shape, raw.shape) or ()
         axis = axes[0] if len(axes) == 1 else axes
         keep = ", keepdims=True" if len(raw.shape) == len(parent.shape) else ""

@@ -19,7 +19,6 @@ import math
 import time
 
 import numpy as np
-from matplotlib.figure import Figure
 
 import tinygrad_lr as tl
 import tinygrad_lr.nn.functional as F
@@ -187,6 +186,11 @@ def compare_speeds(model, x, y):
 
 def plot(losses, models, x, y, path):
     """Save the perceptron's loss, and two models' estimates against the true test values."""
+    try:
+        from matplotlib.figure import Figure
+    except ModuleNotFoundError:
+        print("\nWith Matplotlib installed, this would also save pictures.")
+        return
     figure = Figure(figsize=(13, 4.4), layout="constrained")
     curve, *panels = figure.subplots(1, 3)
     curve.plot(range(1, len(losses) + 1), losses, ".-")

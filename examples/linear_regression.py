@@ -18,7 +18,6 @@ from `backward()`, and check that all three arrive at the line that least square
 import argparse
 
 import numpy as np
-from matplotlib.figure import Figure
 
 import tinygrad_lr as tl
 
@@ -123,6 +122,11 @@ def show_divergence(x, y, lr, steps):
 
 def plot(x, y, paths, too_fast, args):
     """Save three pictures: the data with its line, the loss, and the way over the loss surface."""
+    try:
+        from matplotlib.figure import Figure
+    except ModuleNotFoundError:
+        print("\nWith Matplotlib installed, this would also save pictures.")
+        return
     figure = Figure(figsize=(14, 4.4), layout="constrained")
     data, losses, surface = figure.subplots(1, 3)
     path = paths["backward()"]

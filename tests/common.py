@@ -1,8 +1,10 @@
 """Shorthands for the tests."""
 
+import shutil
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 import tinygrad_lr as tl
 
@@ -28,3 +30,8 @@ def close(actual, expected, rtol=1e-5, atol=1e-7):
 def listed(text):
     """The expressions in a text, between semicolons and line ends."""
     return [code.strip() for line in text.splitlines() for code in line.split(";") if code.strip()]
+
+
+def installed(*names):
+    """The path of the first of these programs that is there. With none, the test is skipped."""
+    return next(filter(None, map(shutil.which, names)), None) or pytest.skip(f"needs {names[0]}")

@@ -1,8 +1,10 @@
 import os
 import sys
+from pathlib import Path
 
 import hypothesis
 import pytest
+from common import installed
 
 import tinygrad_lr as tl
 
@@ -17,6 +19,7 @@ def pytest_addoption(parser):
         default="cpu",
         help="the default device of the tests; emulator is cuda, with CuPy running on the CPU",
     )
+    parser.addoption("--playground", type=Path, help="a built playground, to test in a browser")
 
 
 def pytest_configure(config):
@@ -81,3 +84,15 @@ def torch():
     torch = pytest.importorskip("torch")
     torch.set_num_threads(1)
     return torch
+
+
+@pytest.fixture(scope="module")
+def chromium():
+    """A module's tests share one browser, since starting it is slow."""
+    path = installed("chromium", "chromium-browser")
+    offline = """--disable-gpu --disable-quic --no-first-run --disable-sync
+        --disable-background-networking --disable-component-update"""
+    with pytest.importorskip("playwright.sync_api").sync_playwright() as driver:
+        browser = driver.chromium.launch(executable_path=path, args=offline.split())
+        yield browser
+        browser.close()

@@ -2,6 +2,7 @@
 
 import re
 import runpy
+import sys
 from types import SimpleNamespace
 
 import numpy as np
@@ -136,3 +137,12 @@ def test_impossible_settings_are_refused(example, flags, capsys):
     with pytest.raises(SystemExit):
         example.main(flags.split())
     assert "learning rates" in capsys.readouterr().err
+
+
+def test_without_matplotlib_only_the_pictures_are_missing(tmp_path, capsys, monkeypatch):
+    monkeypatch.setitem(sys.modules, "matplotlib.figure", None)
+    monkeypatch.chdir(tmp_path)
+    line.main(["--steps", "30"])
+    abalone.main(["--epochs", "1", "--batch-size", "500", "--hidden-epochs", "1"])
+    assert capsys.readouterr().out.count("With Matplotlib installed") == 2
+    assert list(tmp_path.iterdir()) == []

@@ -1,27 +1,12 @@
-"""Real browsers for the pages. A module's tests share one, since starting it is slow."""
+"""Real browsers for the pages."""
 
-import shutil
 import socket
 from pathlib import Path
 
 import pytest
+from common import installed
 
 PROBES = (Path(__file__).parent / "probes.js").read_text("utf-8")
-OFFLINE = """--disable-gpu --disable-quic --no-first-run --disable-sync
-    --disable-background-networking --disable-component-update"""
-
-
-def installed(*names):
-    return next(filter(None, map(shutil.which, names)), None) or pytest.skip(f"needs {names[0]}")
-
-
-@pytest.fixture(scope="module")
-def chromium():
-    path = installed("chromium", "chromium-browser")
-    with pytest.importorskip("playwright.sync_api").sync_playwright() as driver:
-        browser = driver.chromium.launch(executable_path=path, args=OFFLINE.split())
-        yield browser
-        browser.close()
 
 
 @pytest.fixture

@@ -1,6 +1,5 @@
 """Runs the learner's program inside Pyodide, and gathers what the page has to show."""
 
-import collections
 import importlib
 import json
 import linecache
@@ -14,7 +13,6 @@ from pathlib import Path
 FOLDER = Path("/lesson")
 RELOADED = ("tinygrad_lr", "torch", "torchvision", "checks", "pictures")
 FINDERS = list(sys.meta_path)
-unfreed = collections.deque()
 
 
 def prepare():
@@ -31,17 +29,6 @@ def prepare():
     FOLDER.mkdir()
     os.chdir(FOLDER)
     importlib.import_module("pictures")  # and with it the package, while the learner reads
-    importlib.import_module("tinygrad_lr.core.graph").Node.__del__ = free_in_a_loop
-
-
-def free_in_a_loop(node):
-    """Python frees a chain of nodes by recursion, and a thousand overflow a browser's stack."""
-    unfreed.append(node.edges)
-    node.edges = None
-    if len(unfreed) == 1:  # or else a call further up is in this loop already
-        while unfreed:
-            unfreed[0] = None  # frees those parents, whose edges join the queue
-            unfreed.popleft()
 
 
 def run(name, source):

@@ -261,7 +261,7 @@ with tl.watch(model) as run:
     for _ in range(60):
         step()
 print(run)"""
-    assert run(tab, source).startswith("Nothing was found in 60 backward passes.")
+    assert run(tab, source).startswith("Nothing was found in 60 backward passes.")  # no warning
 
 
 def test_each_page_that_a_program_makes_can_be_chosen(tab):

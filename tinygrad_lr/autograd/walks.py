@@ -1,9 +1,14 @@
 """Walking the graph without running its rules."""
 
+import sys
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from ..backend.freeing import free_in_a_loop
 from ..core.graph import Node
+
+if sys.platform == "emscripten":  # Pyodide
+    free_in_a_loop(Node, "edges")
 
 
 def parents_of(node: Node) -> list[Node]:

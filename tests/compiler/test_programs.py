@@ -20,7 +20,15 @@ from samples.ops import OPS, softplus
 import tinygrad_lr as tl
 from tinygrad_lr import nn
 from tinygrad_lr.backend import overlap, windows
-from tinygrad_lr.compiler.targets.cpu import cuts, groups, machine_code, scalars, tasks, threads
+from tinygrad_lr.compiler.targets.cpu import (
+    cuts,
+    entry,
+    groups,
+    machine_code,
+    scalars,
+    tasks,
+    threads,
+)
 from tinygrad_lr.testing.sampling import has_rule
 
 F = nn.functional
@@ -408,6 +416,23 @@ def test_random_products_and_what_follows_them_on_any_machine(kind, machine):
 
         tolerance = 1e-3 if dtype == tl.float32 else 1e-8
         compare(make, "numba", calls=2, rtol=tolerance, atol=tolerance)
+
+
+@pytest.mark.cpu_only("it looks at the CPU's kernels")
+@pytest.mark.parametrize(("rows", "inputs", "outputs"), [(250, 300, 512), (1001, 40, 70)])
+def test_a_product_runs_in_one_job_with_its_bias_and_activation(rows, inputs, outputs, monkeypatch):
+    jobs, describe = [], tasks.describe
+    monkeypatch.setattr(entry, "describe", lambda job: jobs.append(job) or describe(job))
+    monkeypatch.setattr(threads, "count", lambda: 2)
+
+    def make(wrap):
+        fast, shapes = wrap(lambda *x: [F.linear(*x).relu()]), [(rows, inputs), (outputs, inputs)]
+        return lambda: fast(*(tl.randn(shape).double() for shape in [*shapes, (outputs,)]))
+
+    compare(make, BACKENDS[1])
+    product, rest = jobs[-1].kernels[-2:]
+    assert isinstance(product, tasks.Tiled) and jobs[-1].threads == 2
+    assert [member.loop.function for member in rest.members] == ["add", "maximum"]
 
 
 @pytest.mark.cpu_only("it looks at the CPU's kernels")

@@ -116,7 +116,7 @@ def _matching(kernel: Kernel, seen: Seen, threads: int) -> Cut | None:
     links = [(x, period) for x in kernel.touched for period, _ in seen[x.buffer.memory] if period]
     for offer in cuts(kernel, threads) if links else []:
         fits = {p // s for x, p in links if (s := x.strides[offer.loop]) > 0 and p % s == 0}
-        for turns in sorted(fits, reverse=True):
+        for turns in sorted(fits - {1}, reverse=True):
             cut = replace(offer, turns=turns)
             if offer.turns % turns == 0 and cut.is_safe and not _clashes(cut, seen):
                 return cut

@@ -24,7 +24,8 @@ from ..ir.program import Value
 from .coverage import Follower
 from .tracer import Trace, Tracer, real
 
-SIMPLE = ("LOAD_CONST", "LOAD_FAST", "STORE_ATTR", "JUMP", "RETURN", "EXTENDED")
+# Instructions that read no gradient. From Python 3.15, None is a "common constant".
+SIMPLE = ("LOAD_CONST", "LOAD_COMMON", "LOAD_FAST", "STORE_ATTR", "JUMP", "RETURN", "EXTENDED")
 
 
 @dataclass(eq=False)

@@ -495,7 +495,7 @@ def test_a_long_native_sum_keeps_its_digits():
 def test_a_long_native_product_keeps_its_digits(rows, columns):
     """Added up one after another, these terms would be out by 0.3%."""
     a, b = tl.full((rows, 300_000), 0.1), tl.ones(300_000, columns)
-    fast = tl.jit(lambda a, b: a @ b, backend=BACKENDS[1])
+    fast = tl.jit(lambda a, b: a @ b, backend=BACKENDS[1], audit=False)
     fast(a, b)
     close(fast(a, b), np.full((rows, columns), 30_000), 2e-4)
 

@@ -1,6 +1,7 @@
 """Kernels and launches as CUDA C. It includes no header, so NVRTC alone can compile it."""
 
 import math
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -254,4 +255,5 @@ def module(launches: list[Launch]) -> str:
             f"launch{number}(const Given{number} given) {{\n  {' else '.join(branches)}\n}}\n"
         )
     kernels = [f"__device__ void {name}{text}" for text, name in functions.items()]
-    return "\n".join([HEADER, *kernels, *texts])
+    text = "\n".join([HEADER, *kernels, *texts])
+    return re.sub(r"(?m)^( *)for ", r"\1#pragma unroll 1\n\g<0>", text)  # it halves NVRTC's time

@@ -232,7 +232,7 @@ def test_a_bad_index_on_a_late_turn_raises_and_writes_nothing(target):
     @tl.op
     def total(table, index):
         def turn(state, rows, shared):
-            return (state[0] + np.take(shared[0], rows[0], 0),), ()
+            return (state[0] + backend.take(shared[0], rows[0], 0),), ()
 
         return backend.loop(turn, (table[:2],), (index,), (table,))[0][0]
 

@@ -21,6 +21,7 @@ from tinygrad_lr.nn import functional as F
 FAMILIES = ["mlp", "regression", "cnn", "lstm", "gru", "rnn", "transformer"]
 CLASSIFIERS = [family for family in FAMILIES if family != "regression"]
 PLAIN = ["mlp", "regression", "cnn"]
+JITTED = {"small-jit": 32, "large-jit": 512}  # widths
 OPTIMIZERS = {
     "adam": (tl.optim.Adam, 3e-3),
     "momentum": (functools.partial(tl.optim.SGD, momentum=0.9), 0.02),
@@ -136,7 +137,7 @@ def recipes(half):
         recipe = Recipe(
             family=families[(number // 3 + 2 * repeat + turn) % len(families)],
             optimizer=list(OPTIMIZERS)[(number + 2 * turn) % len(OPTIMIZERS)],
-            seed=1000 * turn + number,
+            seed=2000 * turn + number,
             width=[(16, 32, 48), (24, 40, 20)][turn][repeat],
             batch=[32, 24][turn],
         )
@@ -324,22 +325,48 @@ def score(half):
     print(f"Nothing was found in {right[False]} of {total[False]} sound runs.")
 
 
-def overhead(families):
-    def seconds(recipe, watch):
+def jitted(width):
+    """A run of a perceptron's jitted step, which is compiled beforehand."""
+    x, y, outputs = data(recipe := Recipe(width=width))
+    model = Net(recipe, x.shape[1], outputs)
+    optimizer = tl.optim.Adam(model.parameters())
+
+    @tl.jit
+    def step(x, y):
+        optimizer.zero_grad()
+        loss = F.cross_entropy(model(x), y)
+        loss.backward()
+        optimizer.step()
+        return loss.detach()
+
+    def run(watch, steps=1000):
+        with watch(model) as made:
+            for _ in range(steps):
+                rows = tl.randint(len(x), (64,))
+                step(x[rows], y[rows])
+        return made, model
+
+    run(contextlib.nullcontext, 5)
+    return run
+
+
+def overhead(names):
+    def seconds(run, watch):
         start = time.perf_counter()
-        str(train(recipe, watch)[0])
+        str(run(watch)[0])
         return time.perf_counter() - start
 
-    for family in families:
-        recipe = Recipe(family, steps=1000)
-        pairs = [[seconds(recipe, w) for w in (contextlib.nullcontext, tl.watch)] for _ in range(3)]
+    for name in names:
+        eager = functools.partial(train, Recipe(name, steps=1000))
+        run = jitted(JITTED[name]) if name in JITTED else eager
+        pairs = [[seconds(run, w) for w in (contextlib.nullcontext, tl.watch)] for _ in range(3)]
         plain, watched = map(min, zip(*pairs))
-        print(f"{family:12} {plain:.3f} s, watched {watched:.3f} s: {watched / plain - 1:+.0%}")
+        print(f"{name:12} {plain:.3f} s, watched {watched:.3f} s: {watched / plain - 1:+.0%}")
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--half", choices=["tuning", "held-out"], default="held-out")
-    parser.add_argument("--overhead", nargs="*", choices=FAMILIES, metavar="FAMILY")
+    parser.add_argument("--overhead", nargs="*", choices=[*FAMILIES, *JITTED], metavar="MODEL")
     args = parser.parse_args()
-    score(args.half) if args.overhead is None else overhead(args.overhead or FAMILIES)
+    score(args.half) if args.overhead is None else overhead(args.overhead or [*FAMILIES, *JITTED])

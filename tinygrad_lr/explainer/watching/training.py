@@ -192,9 +192,9 @@ class Checks:
         """Updates overshoot on the very batch that they came from, or swamp the weights."""
         if not self.failed:
             return None
-        rose = (x for x in self.samples if x.loss_after > max(1.3 * x.loss, self.start) > 0)
+        rose = (x for x in self.samples if x.loss_after > max(1.5 * x.loss, self.start) > 0)
         # The first steps of Adam and RMSprop are always their largest.
-        swamped = (x for x in self.samples if _update(x) > (0.3 if x.step > 1 else 2))
+        swamped = (x for x in self.samples if _update(x) > (0.5 if x.step > 1 else 2))
         sample = next(rose, None) or next(swamped, None)
         if sample is None:
             return None

@@ -53,11 +53,6 @@ class FunctionCall:
         ]
         ctx.saved_tensors = ()
 
-    def placed(self, values: Any) -> list[Any]:
-        """`values`, one for each output in the graph, at the places of those. The rest are None."""
-        found = dict(zip(self.places, values if isinstance(values, tuple) else (values,)))
-        return [found.get(i) for i in range(self.count)]
-
     def spread(self, values: Any, others: Sequence[Any] | None = None) -> list[Any]:
         """`values`, one for each output in the graph, as tensors at the places of those."""
         found = [None] * self.count if others is None else list(others)

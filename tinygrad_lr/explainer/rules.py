@@ -54,10 +54,10 @@ class Written:
             wanted = call.ctx.needs_input_grad
             self.index = [i for i, tracked in enumerate(wanted) if tracked][rule.index]
             self.context = {ctx: SimpleNamespace(needs_input_grad=wanted)}
-            grads = {name: x for name, x in zip(names, call.placed(grad)) if x is not None}
-            outputs, kept = call.placed(saved["out"]), iter(saved["saved_tensors"])
+            grads = {name: x._array for name, x in zip(names, call.spread(grad)) if x is not None}
+            outputs, kept = call.spread(saved["out"]), iter(saved["saved_tensors"])
             tensors = [
-                outputs[x] if isinstance(x, int) else next(kept)
+                outputs[x]._array if isinstance(x, int) else next(kept)
                 for x in call.saved
                 if x is not None
             ]

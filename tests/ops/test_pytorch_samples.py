@@ -62,7 +62,7 @@ NEUTRAL = [
     ("memory_format", torch.preserve_format),
 ]  # fmt: skip
 # Every sample of these uses something that we lack, so we refuse them all.
-LACKING = ["norm.nuc", "nn.functional.interpolate.area"]
+LACKING = ["bfloat16", "norm.nuc", "nn.functional.interpolate.area"]
 LACKING += ["linalg.matrix_rank.hermitian", "linalg.pinv.hermitian"]
 
 
@@ -139,7 +139,7 @@ def same(mine, theirs, values=True):
         if not isinstance(b, torch.Tensor):
             assert a == b
             continue
-        b = b.numpy(force=True)
+        b = b.to_dense().numpy(force=True)
         assert (a.shape, a.dtype) == (b.shape, b.dtype)
         tolerance = {"float64": 1e-8, "float32": 2e-4, "float16": 2e-3}.get(b.dtype.name, 0)
         if values:

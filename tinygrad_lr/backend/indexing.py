@@ -141,8 +141,8 @@ def replace(x: Array, values: Array, axes: Shape, indices: Sequence[Array]) -> A
         written[on_axis(axis, places)] = new
         return _unmerged(written, x.shape, axes)
     # Take from the old elements and the new, laid end to end: each place has its highest writer.
-    turns = arange(places.shape[0], x).reshape(index.shape)
-    writers = np.maximum(scatter(turns + size, index, 0, size, "maximum"), arange(size, x))
+    turns = (arange(places.shape[0], x) + size).reshape(index.shape)
+    writers = np.maximum(scatter(turns, index, 0, size, "maximum"), arange(size, x))
     sources = bounded(writers, 0, size + places.shape[0] - 1)
     return _unmerged(take(concatenate(axis, old, new), sources, axis), x.shape, axes)
 

@@ -23,9 +23,8 @@ def note_write(what: str, arrays: Iterable[Array], site: Site) -> None:
         writes[block := id(array)] = write  # for a view, this tells by which one it came
         if array.base is not None:
             writes[block := owner(array)] = write
-        if block in followers:
-            for follow in list(followers[block].values()):
-                follow()
+        for follow in list(followers[block].values()) if block in followers else ():
+            follow()
 
 
 def check_saved(node: Any) -> None:

@@ -37,7 +37,7 @@ class SGD(Optimizer):
         if has_momentum(group):
             state, momentum = self.state[param], group["momentum"]
             if (velocity := state.get("momentum_buffer")) is None:
-                velocity = state["momentum_buffer"] = wrap(backend.copy(grad))
+                velocity = state["momentum_buffer"] = wrap(backend.with_memory(backend.copy(grad)))
             else:
                 velocity._array *= momentum
                 velocity._array += grad * (1 - group["dampening"]) if group["dampening"] else grad

@@ -43,7 +43,7 @@ from .ops.sparse import *
 from .ops.windows import *
 from .pytorch import as_torch
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 Size, dtype, finfo, iinfo = tuple, numpy.dtype, numpy.finfo, numpy.iinfo
 float16 = half = numpy.dtype("float16")

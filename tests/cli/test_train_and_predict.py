@@ -248,6 +248,12 @@ def test_bad_input_gets_one_line(refuse, line, message):
     assert message in refuse(line)
 
 
+def test_a_table_is_not_overwritten_under_another_name(refuse):
+    if not Path("T.csv").exists():  # as it does where case is ignored
+        os.link("t.csv", "T.csv")
+    assert "overwritten" in refuse("train t.csv --save T.csv")
+
+
 def test_a_version_1_model_still_predicts(run):
     write([["kind", "mass"], ["pear", 2e6], ["apple", 9e6]])
     values = np.array(run("predict", VERSION_1, "t.csv").split()[1:], float)

@@ -59,8 +59,13 @@ def check_output(path: str | None, *others: str | None) -> None:
     if path is None:
         return
     check_writable(path)
-    if Path(path).resolve() in [Path(other).resolve() for other in others if other]:
+    if any(_same_file(Path(path), Path(other)) for other in others if other):
         raise ValueError(f"{path} is named twice, and would be overwritten: choose another name")
+
+
+def _same_file(a: Path, b: Path) -> bool:
+    """Names cannot always tell: on macOS, data.csv and Data.csv are one file."""
+    return a.samefile(b) if a.exists() and b.exists() else a.resolve() == b.resolve()
 
 
 def write(path: str, content: bytes) -> None:

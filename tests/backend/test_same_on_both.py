@@ -51,6 +51,7 @@ def on_both(code):
     empty.cumsum(0); empty.sort(0).values; empty.all(); empty.amax(1); empty.argmax(1)
     empty[tl.zeros(0).long()]; i.long() @ i.long(); x[5:]; x[::-1, ::-2]; x[-9:9]; x.roll(-9, 1)
     x.diagonal(9); tl.bincount(i.abs()); i.nonzero()
+    x[: 10**20]; x[:: 2**63]; x[-(10**20) :, :: -(2**63)]
     """),
 )  # fmt: skip
 def test_values(code):

@@ -19,6 +19,8 @@ from .dims import one_axis
 
 __all__ = ["gather", "index_add", "index_select", "scatter", "scatter_add"]
 
+FAR = 2**40  # longer than any axis
+
 
 @op(integers=True)
 def _replace(input: Array, value: Array, axes: Shape, *indices: Array) -> Array:
@@ -70,7 +72,7 @@ def _item(item: Any, input: Tensor) -> Any:
         return item
     if isinstance(item, slice):
         ends = (item.start, item.stop, item.step)
-        return slice(*(end if end is None else operator.index(end) for end in ends))
+        return slice(*(end if end is None else _slice_end(end) for end in ends))
     if isinstance(item, (list, tuple, range, bool, np.bool_)):
         empty = np.shape(item) == (0,) if isinstance(item, range) else item in ([], ())
         item = tensor(item, dtype=np.int64 if empty else None, device=input.device)
@@ -80,6 +82,12 @@ def _item(item: Any, input: Tensor) -> Any:
         return item != 0  # as in PyTorch, bytes are a mask and not positions
     known = not isinstance(getattr(item, "_array", None), Wrapper)
     return int(item) if known and item.shape == () and item.dtype.kind in "iu" else item
+
+
+def _slice_end(end: Any) -> int:
+    """A slice may reach any way past the end, but CuPy's arithmetic on it has 64 bits."""
+    end = operator.index(end)
+    return end if -FAR < end < FAR else max(-FAR, min(end, FAR))
 
 
 def _as_index(index: Any, input: Tensor) -> Tensor:

@@ -38,8 +38,8 @@ EFFORT = int(os.environ.get("JIT_EFFORT", 1))  # multiplies the number of random
 
 
 def own_copy(op, position, x):
-    if not tl.is_tensor(x):
-        return x
+    if not tl.is_tensor(x):  # a transfer is told where its input is
+        return tl.get_default_device() if (op.name, position) == ("transfer", 1) else x
     own = x.to(tl.get_default_device()).clone()
     return own.requires_grad_(x.is_floating_point() and has_rule(op, position))
 

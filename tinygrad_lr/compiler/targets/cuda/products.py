@@ -11,12 +11,13 @@ from ...kernels.lowering import Lowering
 from ...kernels.statements import Product, View
 
 SMALL = 2048  # multiplications, below which loops that fuse are quicker than a launch of its own
+FEW = 16  # results, up to which a product is a few long sums, and our reductions keep their digits
 ONE_AND_ZERO = {code: np.array([1, 0], code) for code in "fd"}
 
 
 def multiply(to: Lowering, a: View, b: View, out: View) -> None:
     """out = a @ b"""
-    if a.shape[-1] == 1 or out.array.size * a.shape[-1] <= SMALL:
+    if a.shape[-1] == 1 or out.array.size <= FEW or out.array.size * a.shape[-1] <= SMALL:
         to.multiply_by_loops(a, b, out)
         return
     operands = [x.spread(out.shape[:-2] + x.shape[-2:]) for x in (a, b)]

@@ -25,7 +25,7 @@ class Entangled(Exception):
     """A share of a value needs more than that share of the state."""
 
 
-class Share:
+class BatchPart:
     """`body` computes `share` of the state's `axis`, and of each of `axes` in the results.
 
     Its state is that share only. Its other inputs are whole.

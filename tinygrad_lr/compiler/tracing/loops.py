@@ -29,7 +29,7 @@ def looped(
     ours = trace.is_live and max(map(_depth, (*state, *inputs, *shared))) == 0
     if not ours or not all(hasattr(x, "dtype") for x in state):
         return unrolled(body, state, inputs, shared, reverse)
-    loop = Loop(trace, body, shared, Body(Program("turn"), inputs[0].shape[0], reverse))
+    loop = OpenLoop(trace, body, shared, Body(Program("turn"), inputs[0].shape[0], reverse))
     state, inputs = tuple(map(trace.lift, state)), tuple(map(trace.lift, inputs))
     loop.operands += map(trace.read, (*state, *inputs))
     last, stacked = unrolled(loop.turn, *map(_plain, (state, inputs, shared)), reverse)
@@ -37,7 +37,7 @@ def looped(
     return results[: len(state)], results[len(state) :]
 
 
-class Loop:
+class OpenLoop:
     """A loop that is being run, and the step that it becomes."""
 
     def __init__(self, trace: Trace, function: Any, shared: Arrays, body: Body) -> None:

@@ -95,11 +95,11 @@ class Entry:
     def _write_step(self, module: Any) -> Any:
         step = ir.Function(module, ir.FunctionType(INDEX, [ADDRESSES, ADDRESSES, INDEX]), "step")
         builder, (table, moving, start) = ir.IRBuilder(step.append_basic_block()), step.args
-        builder.ret(Writer(self, builder, table, moving).resumable(self.tasks, start))
+        builder.ret(StepWriter(self, builder, table, moving).resumable(self.tasks, start))
         return step
 
 
-class Writer:
+class StepWriter:
     """Writes tasks into a function that has the two lists of addresses."""
 
     def __init__(self, entry: Entry, builder: Any, table: Any, moving: Any) -> None:
@@ -169,7 +169,7 @@ class Writer:
         job.linkage, (_, part, given) = "internal", job.args
         inside = ir.IRBuilder(job.append_basic_block())
         lists = [inside.bitcast(_item(inside, given, i), ADDRESSES) for i in range(2)]
-        writer = Writer(self.entry, inside, lists[0], lists[1])
+        writer = StepWriter(self.entry, inside, lists[0], lists[1])
         for i, loop in enumerate(task.body):
             with inside.if_then(inside.icmp_signed("==", part, INDEX(i))):
                 writer.run([loop])

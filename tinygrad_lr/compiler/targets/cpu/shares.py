@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from .... import backend
-from ...ir.batches import Entangled, Share
+from ...ir.batches import BatchPart, Entangled
 from ...ir.program import Body, Value
 from ...kernels import repeats
 from ...kernels.lowering import Lowering
@@ -45,7 +45,7 @@ def lower(to: Lowering, step: Value, body: Body, *args: Value) -> list[View]:
     return results
 
 
-def _shares(body: Body) -> list[Share]:
+def _shares(body: Body) -> list[BatchPart]:
     """One for each thread, or none if that is impossible or would not pay."""
     program = body.program
     weights = [x for x in program.inputs if x not in body.rows and x not in program.updates]
@@ -58,5 +58,5 @@ def _shares(body: Body) -> list[Share]:
         with contextlib.suppress(Entangled):
             if count > 1:
                 ends = itertools.pairwise(size * i // count for i in range(count + 1))
-                return [Share(body, axis, slice(*pair)) for pair in ends]
+                return [BatchPart(body, axis, slice(*pair)) for pair in ends]
     return []

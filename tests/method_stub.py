@@ -52,8 +52,7 @@ def declaration(name, member):
 
 
 def stub():
-    own = ("__module__", "__slots__", "__doc__", "__hash__")
-    members = {name: x for name, x in vars(methods.Methods).items() if name not in own}
+    members = {k: x for k, x in vars(methods.Methods).items() if callable(x) or type(x) is property}
     return HEADER + "".join(f"    {declaration(name, members[name])}\n" for name in sorted(members))
 
 

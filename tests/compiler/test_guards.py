@@ -251,7 +251,7 @@ def test_a_store_that_changed_nothing_at_first_is_not_lost():
     assert (fast(tl.ones(1)).item(), model.training, fast.eager_reason) == (0, True, None)
 
 
-@pytest.mark.parametrize("backend", ["numpy", "numba"])
+@pytest.mark.parametrize("backend", ["numpy", "native"])
 def test_earlier_results_are_never_overwritten(backend):
     w = T([1.0])
 
@@ -293,7 +293,7 @@ def test_equal_numbers_of_other_types_are_not_confused():
         assert [(1 / fast(x, c)).item() for c in (0.0, -0.0)] == [np.inf, -np.inf]
 
 
-@pytest.mark.parametrize("backend", ["numpy", "numba"])
+@pytest.mark.parametrize("backend", ["numpy", "native"])
 def test_unused_updates_and_accumulated_gradients_are_kept(backend):
     w, seen, other = T([2.0, 3.0]), tl.zeros(2), tl.ones(2)
 
@@ -456,7 +456,7 @@ def test_a_caught_error_is_not_baked_in(first):
     assert results[1:] == [0.5, 7]
 
 
-@pytest.mark.parametrize("backend", ["numpy", "numba"])
+@pytest.mark.parametrize("backend", ["numpy", "native"])
 def test_stores_of_flags_and_tensors_are_replayed(backend):
     def run(wrap):
         tl.manual_seed(0)
@@ -570,7 +570,7 @@ def test_a_method_can_be_decorated():
     assert [thrice(Scaler(scale).apply, tl.ones(1)).item() for scale in (2, 3)] == [2, 3]
 
 
-@pytest.mark.parametrize("backend", ["numpy", "numba"])
+@pytest.mark.parametrize("backend", ["numpy", "native"])
 def test_memory_stays_flat(backend):
     model = nn.Linear(2, 1)
     optimizer, x = tl.optim.SGD(model.parameters()), tl.ones(3, 2)

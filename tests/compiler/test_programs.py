@@ -33,7 +33,7 @@ from tinygrad_lr.testing.sampling import has_rule
 
 F = nn.functional
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")  # it would not be compiled
-BACKENDS = ["numpy", "numba"]
+BACKENDS = ["numpy", "native"]
 EFFORT = int(os.environ.get("JIT_EFFORT", 1))  # multiplies the number of random programs
 
 
@@ -148,7 +148,7 @@ def test_random_chains_of_views_reductions_and_writes(backend):
 
 
 def test_random_chains_on_any_machine(machine):
-    random_chains("numba", 3)
+    random_chains("native", 3)
 
 
 def random_chains(backend, examples):
@@ -283,7 +283,7 @@ def test_native_functions_match_numpy_to_a_few_ulps_with_nan_and_infinity(dtype)
             x[:-2].sum() * 0,
         ]
 
-    fast = tl.jit(functions, backend="numba")
+    fast = tl.jit(functions, backend="native")
     fast(tl.tensor(x))
     for got, expected in zip(fast(tl.tensor(x)), functions(tl.tensor(x).double())):
         with np.errstate(all="ignore"):
@@ -308,7 +308,7 @@ def test_native_ufuncs_match_numpy_in_every_dtype(dtype):
         fast = wrap(lambda a, b: [op(a, b) for op in ops])
         return lambda: fast(tl.tensor(x[:, None]), tl.tensor(x))
 
-    compare(make, "numba", calls=2, rtol=1e-6, atol=0)
+    compare(make, "native", calls=2, rtol=1e-6, atol=0)
 
 
 @pytest.mark.cpu_only("CuPy has other rules for these corners than NumPy")
@@ -324,7 +324,7 @@ def test_native_code_agrees_with_numpy_on_the_sign_of_zero_and_on_roots(dtype):
         return [*(op(a, b) for op in ops), *powers, a.erf(), a.relu(), a * 0, a[1].sum(), 0 - a]
 
     arguments = tl.tensor(x[:, None]), tl.tensor(x), tl.tensor(dtype(0.5))
-    fast = tl.jit(functions, backend="numba")
+    fast = tl.jit(functions, backend="native")
     fast(*arguments)
     for i, (got, expected) in enumerate(zip(fast(*arguments), functions(*arguments))):
         close(got, expected, 1e-6, 1e-7)
@@ -415,7 +415,7 @@ def test_random_products_and_what_follows_them_on_any_machine(kind, machine):
             return wrap(step)
 
         tolerance = 1e-3 if dtype == tl.float32 else 1e-8
-        compare(make, "numba", calls=2, rtol=tolerance, atol=tolerance)
+        compare(make, "native", calls=2, rtol=tolerance, atol=tolerance)
 
 
 @pytest.mark.cpu_only("it looks at the CPU's kernels")
@@ -466,7 +466,7 @@ def test_a_users_convolution_and_its_gradients_copy_no_windows(monkeypatch):
         fast = wrap(tl.func.grad(lambda x, filters: blur(x, filters).tanh().sum(), (0, 1)))
         return lambda: fast(tl.randn(6, 50, 32).double(), tl.randn(4, 30).double())
 
-    compare(make, "numba")
+    compare(make, "native")
     assert max(sizes) == 6 * 50 * 32
 
 
@@ -482,11 +482,11 @@ def test_long_products_and_loops_are_split_without_loss(sizes):
         step, shapes = wrap(step), [sizes[:2], sizes[1:], sizes[:0:-1], (14, 48, 32)]
         return lambda: step(*(tl.randn(shape, dtype=tl.float64) for shape in shapes))
 
-    compare(make, "numba", atol=1e-9)
+    compare(make, "native", atol=1e-9)
 
 
 def test_a_long_native_sum_keeps_its_digits():
-    fast, x = tl.jit(lambda x: (x.mean(0), x.mean()), backend="numba"), tl.full((200000, 2), 0.1)
+    fast, x = tl.jit(lambda x: (x.mean(0), x.mean()), backend="native"), tl.full((200000, 2), 0.1)
     fast(x)
     close(fast(x)[0], [0.1, 0.1], 1e-6), close(fast(x)[1], 0.1, 1e-6)
 

@@ -422,3 +422,28 @@ def test_the_audit_finds_a_guard_that_is_missing(monkeypatch):
         setattr(box, name, value)
         with pytest.raises(AuditError, match="stale"):
             fast()
+
+
+@pytest.mark.skipif(sys.version_info < (3, 15), reason="it is about Python 3.15")
+def test_lazy_imports_frozen_dicts_sentinels_and_templates():
+    scope = {"holder": types.SimpleNamespace(shift=0)}
+    program = """if True:
+        lazy import math
+        UNSET = sentinel("UNSET")
+        power, config = UNSET, frozendict(scale=2, offsets=[1])
+        def step(x):
+            x = x.detach() if power is UNSET else x.detach() ** power
+            x = x * config["scale"] * math.pi + config["offsets"][0]
+            return x + t"{holder.shift}".values[0]
+    """
+    exec(program, scope)
+    fast = jit(scope["step"])
+    close([fast(T(1.0)).item() for _ in range(4)], [2 * math.pi + 1] * 4)
+    assert fast.traces == 2  # the import happened during the first
+    follows(
+        scope["step"],
+        lambda: scope.update(config=scope["config"] | {"scale": 3}),
+        lambda: scope["config"]["offsets"].insert(0, 5),
+        lambda: scope.update(power=2),
+        setting(scope["holder"], "shift", 1),
+    )

@@ -93,6 +93,7 @@ AGREE = [
     i * s; -u8; f.half() * 2.5; f.half() + f; f.half().sum(); f.half().mean(0); u8 / 255; u8 - 201
     m.round(decimals=1); (ties / 2).round(); abs(ties); ties.relu(); ties.sign(); +m; ties ** 2
     torch.maximum(ties, ties[0]); torch.min(ties, ties[2]); torch.max(m, other=v); ties.clamp(0, 2)
+    ties.clamp(min=0); ties.clamp(ties[2], ties[0]); ties.clamp(max=ties[2]); ties.clamp(ties[1])
     m.clamp(min=0); m.clamp(max=0.2); m.clamp(-0.5, 0.5); m.clip(0.5, -0.5); m.clamp(v, p)
     i.clamp(0, 2); i.clamp(0.5, 2.5); odd.clamp(-0.5, 0.5); m.clamp(min=s); m.clamp_min(0.1)
     m.clamp_max(0.1); torch.where(b, m, v); torch.where(b, m, 0); torch.where(b, 1.0, f)

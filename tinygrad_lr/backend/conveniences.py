@@ -37,8 +37,8 @@ def diff(a: Array, n: int = 1, axis: int = -1) -> Array:
 @rewrites(np.cumprod)
 def cumprod(a: Array, axis: int | None = None) -> Array:
     """Each round doubles how far back the product reaches. Dividing would fail at a zero."""
-    out, axis = (np.ravel(a), 0) if axis is None else (a, axis)
-    out, reach = np.swapaxes(out, axis, -1) * 1, 1
+    a, axis = (a.ravel(), 0) if axis is None else (a, axis)
+    out, reach = a.swapaxes(axis, -1) * 1, 1
     while reach < out.shape[-1]:
         out = np.concatenate([out[..., :reach], out[..., reach:] * out[..., :-reach]], -1)
         reach *= 2
@@ -90,7 +90,7 @@ def norm(x: Array, ord: Any = None, axis: Any = None, keepdims: bool = False) ->
     if ord not in (None, "fro") and (len(sorted_axes(axis, x.ndim)) != 1 or not 0 < ord < math.inf):
         raise ForeignCall(f"of the norms, those of order {ord} are outside the NumPy subset")
     p = 2 if ord in (None, "fro") else ord
-    return np.sum(np.abs(x) ** p, axis, keepdims=keepdims) ** (1 / p)
+    return (abs(x) ** p).sum(axis, keepdims=keepdims) ** (1 / p)
 
 
 @rewrites(np.nan_to_num)

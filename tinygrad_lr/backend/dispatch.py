@@ -10,19 +10,18 @@ import math
 import operator
 import threading
 from collections.abc import Callable
-from typing import Any, ClassVar, TypeAlias, TypeVar, cast
+from typing import Any, ClassVar, cast
 
 import numpy as np
 
-Array: TypeAlias = Any  # a NumPy or CuPy array, or a Wrapper
-Shape: TypeAlias = tuple[int, ...]
-Function = TypeVar("Function", bound=Callable[..., Any])
+type Array = Any  # a NumPy or CuPy array, or a Wrapper
+type Shape = tuple[int, ...]
 
 
 READINGS: dict[Callable[..., Any], str] = {}
 
 
-def reads_as(formula: str) -> Callable[[Function], Function]:
+def reads_as[Function: Callable[..., Any]](formula: str) -> Callable[[Function], Function]:
     """Say what a helper of rules stands for, such as "({0}) * ({1})", for `explain` to show."""
 
     def declare(function: Function) -> Function:
@@ -136,11 +135,11 @@ def _as_method(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 # An array's x.sum(...) is np.sum(x, ...), and so on.
-for _function in (
-    np.sum, np.mean, np.var, np.std, np.prod, np.max, np.min, np.any, np.all, np.argmax, np.argmin,
-    np.cumsum, np.clip, np.dot, np.astype, np.copy, np.ravel, np.squeeze, np.swapaxes, np.repeat,
-):  # fmt: skip
-    setattr(ArrayLike, _function.__name__, _as_method(_function))
+for _name in str.split(
+    "sum mean var std prod max min any all argmax argmin "
+    "cumsum clip dot astype copy ravel squeeze swapaxes repeat"
+):
+    setattr(ArrayLike, _name, _as_method(getattr(np, _name)))
 
 
 @functools.cache
@@ -194,7 +193,7 @@ def call(function: Callable[..., Any], *args: Any) -> Array:
     return function(*args) if wrapper is None else wrapper.handle(function, args)
 
 
-def primitive(function: Function) -> Function:
+def primitive[Function: Callable[..., Any]](function: Function) -> Function:
     """Declare a primitive that NumPy lacks. Its body only ever sees NumPy and CuPy arrays."""
 
     @functools.wraps(function)
@@ -205,7 +204,7 @@ def primitive(function: Function) -> Function:
     return cast(Function, dispatch)
 
 
-def trait(members: set[Any]) -> Callable[[Function], Function]:
+def trait[Function: Callable[..., Any]](members: set[Any]) -> Callable[[Function], Function]:
     """Declare that a primitive is one of `VIEWS`, `EFFECTS` and so on."""
 
     def declare(function: Function) -> Function:

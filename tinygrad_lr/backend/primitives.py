@@ -64,7 +64,7 @@ def keep(x: Array, mask: Array) -> Array:
         # np.where mispredicts a branch on every other element. Multiplying the bits has none.
         bits = x.view(f"i{x.itemsize}")
         # A gradient takes the memory order of the forward pass, since mixed orders are slow.
-        out = np.empty_like(mask, bits.dtype) if np.shape(mask) == x.shape else None
+        out: Array = np.empty_like(mask, bits.dtype) if np.shape(mask) == x.shape else None
         return np.multiply(bits, mask, out).view(x.dtype)
     return np.where(mask, x, 0)
 

@@ -14,13 +14,13 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from . import primitives as p
 from .devices import arange
-from .dispatch import Array, Function, Shape, Wrapper, call
+from .dispatch import Array, Shape, Wrapper, call
 from .einsum import einsum
 from .indexing import getitem, on_axis, select
 from .summation import total
 
 
-def rewrites(*functions: Any) -> Callable[[Function], Function]:
+def rewrites[Function: Callable[..., Any]](*functions: Any) -> Callable[[Function], Function]:
     """Declare how to compute `functions` on a wrapper."""
 
     def declare(rewrite: Function) -> Function:
@@ -260,38 +260,39 @@ def solve(a: Array, b: Array) -> Array:
     return solve(a, b[:, None])[..., 0] if b.ndim == 1 else p.solve(a, b)
 
 
-Wrapper.rewrites |= {
-    operator.getitem: getitem,
-    np.einsum: einsum,
-    np.shape: lambda a: a.shape,
-    np.ndim: lambda a: a.ndim,
-    np.size: lambda a, axis=None: _count(a, axis),
-    np.copy: lambda a: p.copy(a),
-    np.astype: lambda x, dtype: p.cast(x, np.dtype(dtype)),
-    np.ravel: lambda a: reshape(a, -1),
-    np.broadcast_to: lambda array, shape: call(np.broadcast_to, array, _shape(shape)),
-    np.zeros_like: lambda a, dtype=None, *, shape=None: full_like(a, 0, dtype, shape=shape),
-    np.ones_like: lambda a, dtype=None, *, shape=None: full_like(a, 1, dtype, shape=shape),
-    np.where: lambda condition, x, y: call(np.where, condition, x, y),
-    np.tril: lambda m, k=0: np.where(_above_diagonal(m) <= k, m, m.dtype.type(0)),
-    np.triu: lambda m, k=0: np.where(_above_diagonal(m) >= k, m, m.dtype.type(0)),
-    np.trace: lambda a, offset=0, axis1=0, axis2=1: sum(diagonal(a, offset, axis1, axis2), -1),
-    np.outer: lambda a, b: reshape(a, (-1, 1)) * reshape(b, -1),
-    np.add.reduce: lambda a, axis=0, *, keepdims=False: sum(a, axis, keepdims=keepdims),
-    np.argsort: lambda a, axis=-1: along("argsort", a, axis),
-    np.sort: lambda a, axis=-1: take_along_axis(a, along("argsort", a, axis), axis),
-    np.cumsum: lambda a, axis=None: along("cumsum", a, axis),
-    np.argmax: functools.partial(along, "argmax"),
-    np.argmin: functools.partial(along, "argmin"),
-    np.linalg.inv: lambda a: p.inv(a),
-    np.linalg.cholesky: lambda a: p.cholesky(a),
-    np.linalg.det: lambda a: call(np.linalg.det, a),
-    np.linalg.slogdet: lambda a: (p.slogdet(a, 0), p.slogdet(a, 1)),
-    np.max: functools.partial(_reduce, "max"),
-    np.amax: functools.partial(_reduce, "max"),
-    np.min: functools.partial(_reduce, "min"),
-    np.amin: functools.partial(_reduce, "min"),
-    np.prod: functools.partial(_reduce, "prod"),
-    np.any: functools.partial(_reduce, "any"),
-    np.all: functools.partial(_reduce, "all"),
+_BY_NAME: dict[str, Callable[..., Any]] = {
+    "einsum": einsum,
+    "shape": lambda a: a.shape,
+    "ndim": lambda a: a.ndim,
+    "size": lambda a, axis=None: _count(a, axis),
+    "copy": lambda a: p.copy(a),
+    "astype": lambda x, dtype: p.cast(x, np.dtype(dtype)),
+    "ravel": lambda a: reshape(a, -1),
+    "broadcast_to": lambda array, shape: call(np.broadcast_to, array, _shape(shape)),
+    "zeros_like": lambda a, dtype=None, *, shape=None: full_like(a, 0, dtype, shape=shape),
+    "ones_like": lambda a, dtype=None, *, shape=None: full_like(a, 1, dtype, shape=shape),
+    "where": lambda condition, x, y: call(np.where, condition, x, y),
+    "tril": lambda m, k=0: np.where(_above_diagonal(m) <= k, m, m.dtype.type(0)),
+    "triu": lambda m, k=0: np.where(_above_diagonal(m) >= k, m, m.dtype.type(0)),
+    "trace": lambda a, offset=0, axis1=0, axis2=1: sum(diagonal(a, offset, axis1, axis2), -1),
+    "outer": lambda a, b: reshape(a, (-1, 1)) * reshape(b, -1),
+    "add.reduce": lambda a, axis=0, *, keepdims=False: sum(a, axis, keepdims=keepdims),
+    "argsort": lambda a, axis=-1: along("argsort", a, axis),
+    "sort": lambda a, axis=-1: take_along_axis(a, along("argsort", a, axis), axis),
+    "cumsum": lambda a, axis=None: along("cumsum", a, axis),
+    "argmax": functools.partial(along, "argmax"),
+    "argmin": functools.partial(along, "argmin"),
+    "linalg.inv": lambda a: p.inv(a),
+    "linalg.cholesky": lambda a: p.cholesky(a),
+    "linalg.det": lambda a: call(np.linalg.det, a),
+    "linalg.slogdet": lambda a: (p.slogdet(a, 0), p.slogdet(a, 1)),
+    "max": functools.partial(_reduce, "max"),
+    "amax": functools.partial(_reduce, "max"),
+    "min": functools.partial(_reduce, "min"),
+    "amin": functools.partial(_reduce, "min"),
+    "prod": functools.partial(_reduce, "prod"),
+    "any": functools.partial(_reduce, "any"),
+    "all": functools.partial(_reduce, "all"),
 }
+Wrapper.rewrites |= {operator.attrgetter(name)(np): x for name, x in _BY_NAME.items()}
+Wrapper.rewrites[operator.getitem] = getitem

@@ -28,7 +28,7 @@ def total(x: Array, axes: Shape, keepdims: bool) -> Array:
         return total(x.astype(np.float32), axes, keepdims).astype(x.dtype)
     few_rows = axes == (0,) and len(x) <= BLOCK and x.size <= 32 * BLOCK  # as for a small bias
     if few_rows or x.size <= 4 * BLOCK or x.dtype.char not in "fd":
-        return np.add.reduce(x, axes, keepdims=keepdims)  # type: ignore[call-overload]
+        return np.add.reduce(x, axes, keepdims=keepdims)
     # Visit the axes in the order they have in memory, so that a transposed array is no harder.
     order = sorted(range(x.ndim), key=lambda axis: -x.strides[axis])
     kept = [axis for axis in order if axis not in axes]
@@ -39,7 +39,7 @@ def total(x: Array, axes: Shape, keepdims: bool) -> Array:
         sums = _add_rows(stored.reshape(count, -1))
     else:
         exact = np.float64 if count > BLOCK else None
-        return np.asarray(np.sum(x, axes, exact, keepdims=keepdims), x.dtype)
+        return np.asarray(np.add.reduce(x, axes, exact, keepdims=keepdims), x.dtype)
     if kept != sorted(kept):
         sums = sums.reshape([x.shape[axis] for axis in kept]).transpose(np.argsort(kept))
     shape = [n if axis in kept else 1 for axis, n in enumerate(x.shape) if keepdims or axis in kept]

@@ -2,17 +2,16 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 from ..nn import Module
 from .function import Jitted, cache_for
 from .graphs import ForwardPlan
 
-Model = TypeVar("Model", bound=Callable[..., Any])
 REPORTS = ("source", "constants", "traces", "eager_reason")
 
 
-def compile(
+def compile[Model: Callable[..., Any]](
     model: Model | None = None,
     *,
     backend: str | None = None,

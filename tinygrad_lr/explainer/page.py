@@ -188,7 +188,7 @@ def picture(array: Any, side: int) -> dict[str, Any]:
         "stats": [f"{x:.2g}" for x in (low, high, rms(finite))],
         "zeros": int(finite.size - np.count_nonzero(finite)),
         "bad": table.size - finite.size,
-        "bins": _letters(np.ceil(counts * 25 / max(counts.max(), 1)) + ord("a")),
+        "bins": _letters(np.ceil(counts * 25 / counts.max(initial=1)) + ord("a")),
         "heat": _letters(letters),
         "width": sample.shape[1],
     }

@@ -2,14 +2,12 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 from ..core.methods import Methods
 from ..core.op import Op
 from ..core.tensor import Tensor, operate
 from ..views import writes
-
-F = TypeVar("F", bound=Callable[..., Any])
 
 ANSWERS: dict[Any, Callable[..., Any]] = {}  # what each primitive does when it is given tensors
 ARITHMETIC = {"+": "add", "-": "sub", "*": "mul", "/": "truediv", "//": "floordiv", "%": "mod"}
@@ -17,7 +15,7 @@ ARITHMETIC |= {"**": "pow", "&": "and", "|": "or", "^": "xor"}
 COMPARISONS = {"==": "eq", "!=": "ne", "<": "lt", "<=": "le", ">": "gt", ">=": "ge"}
 
 
-def method_as(*names: str) -> Callable[[F], F]:
+def method_as[F: Callable[..., Any]](*names: str) -> Callable[[F], F]:
     """Make `f(x, ...)` a method of Tensor, under each of these names."""
 
     def declare(function: F) -> F:
@@ -31,26 +29,26 @@ def method_as(*names: str) -> Callable[[F], F]:
     return declare
 
 
-def method(function: F) -> F:
+def method[F: Callable[..., Any]](function: F) -> F:
     """`f(x, ...)` is also `x.f(...)`."""
     return method_as(function.__name__)(function)
 
 
-def method_in_place(function: F) -> F:
+def method_in_place[F: Callable[..., Any]](function: F) -> F:
     """`f(x, ...)` is also `x.f(...)`, and `x.f_(...)` writes the result to `x`."""
     name = f"{function.__name__}_"
     setattr(Methods, name, writes.in_place(function, name))
     return method(function)
 
 
-def method_reshaping(function: F) -> F:
+def method_reshaping[F: Callable[..., Any]](function: F) -> F:
     """`f(x, ...)` is also `x.f(...)`, and `x.f_(...)` makes `x` that view."""
     name = f"{function.__name__}_"
     setattr(Methods, name, writes.reshaping(function, name))
     return method(function)
 
 
-def attribute(function: F) -> F:
+def attribute[F: Callable[..., Any]](function: F) -> F:
     """`f(x)` is also `x.f`."""
     setattr(Methods, function.__name__, property(function))
     return function
@@ -77,7 +75,7 @@ def infix(op: Op) -> Op:
     return op
 
 
-def answers(*primitives: Any) -> Callable[[F], F]:
+def answers[F: Callable[..., Any]](*primitives: Any) -> Callable[[F], F]:
     """Run this for NumPy's function, or the backend's, when that is given tensors."""
 
     def declare(function: F) -> F:

@@ -3,10 +3,10 @@
 import functools
 import operator
 from collections.abc import Sequence
+from collections.abc import Callable
 from typing import Any, cast
 
 from ..backend import Shape
-from ..backend.dispatch import Function
 
 Dims = int | Sequence[int] | None
 
@@ -31,7 +31,7 @@ def axes_of(dim: Dims, ndim: int) -> Shape:
     return tuple(axes if axes and ndim else range(ndim))
 
 
-def numpy_names(function: Function) -> Function:
+def numpy_names[Function: Callable[..., Any]](function: Function) -> Function:
     """Let a function also take NumPy's `axis=` for `dim=`, and `keepdims=` for `keepdim=`."""
 
     @functools.wraps(function)

@@ -194,5 +194,7 @@ def histogram(
     if not input.is_floating_point():
         raise TypeError(f"histogram takes floats, not {input.dtype}: use bincount, or float()")
     bins, weights = (to_host(x) if isinstance(x, Tensor) else x for x in (bins, weight))
-    found = np.histogram(to_host(input), bins, range, density, weights)
+    options: dict[str, Any] = {"density": density, "weights": weights}
+    with np.errstate(all="ignore"):  # the density of no numbers at all is NaN
+        found = np.histogram(to_host(input), bins, range, **options)
     return Histogram(*(input.new_tensor(part) for part in found))

@@ -101,18 +101,28 @@ def clamp(input: Array, min: Array = None, max: Array = None) -> Array:
 @clamp.derivative("input")
 def clamp_grad_input(grad: Array, input: Array, min: Array, max: Array) -> Array:
     if min is None or max is None:
-        return keep(grad, input >= min if max is None else input <= max)
-    return keep(grad, (input >= min) & (input <= max))
+        total = keep(grad, input > min if max is None else input < max)
+    else:
+        total = keep(grad, (input > min) & (input < max))
+        grad = keep(grad, min <= max) if hasattr(min, "shape") or hasattr(max, "shape") else grad
+    for limit in (min, max):
+        if hasattr(limit, "shape"):  # a tensor shares a tie with the input; a number takes it all
+            total = total + keep(grad, input == limit) / 2
+    return total
 
 
 @clamp.derivative("min")
 def clamp_grad_min(grad: Array, input: Array, min: Array, max: Array) -> Array:
-    return keep(grad, input < min if max is None else (input < min) & (min <= max))
+    if max is None:
+        return keep(grad, input < min) + keep(grad, input == min) / 2
+    return keep(grad, (input < min) & (min <= max)) + keep(grad, (input == min) & (min < max)) / 2
 
 
 @clamp.derivative("max")
 def clamp_grad_max(grad: Array, input: Array, min: Array, max: Array) -> Array:
-    return keep(grad, input > max if min is None else (input > max) | (min > max))
+    if min is None:
+        return keep(grad, input > max) + keep(grad, input == max) / 2
+    return keep(grad, (input > max) | (min > max)) + keep(grad, (input == max) & (min < max)) / 2
 
 
 @op(integers=True, stops="its mask chose the other branch there")

@@ -72,8 +72,6 @@ class Adadelta(Optimizer):
         *,
         maximize: bool = False,
     ) -> None:
-        if rho > 1:
-            raise ValueError(f"rho must be from 0 to 1, not {rho}")
         own = options(lr=lr, rho=rho, eps=eps, weight_decay=weight_decay)
         super().__init__(params, {**own, "maximize": maximize})
 

@@ -32,13 +32,16 @@ class LBFGS(Optimizer):
         tolerance_change: float = 1e-9,
         history_size: int = 100,
         line_search_fn: str | None = None,
+        *,
+        maximize: bool = False,
     ) -> None:
         if line_search_fn not in (None, "strong_wolfe"):
             raise ValueError(f"line_search_fn is 'strong_wolfe' or None, not {line_search_fn!r}")
         max_eval = max_iter * 5 // 4 if max_eval is None else max_eval
         limits = options(lr=lr, max_iter=max_iter, max_eval=max_eval, history_size=history_size)
         tolerances = {"tolerance_grad": tolerance_grad, "tolerance_change": tolerance_change}
-        super().__init__(params, {**limits, **tolerances, "line_search_fn": line_search_fn})
+        choices = {"line_search_fn": line_search_fn, "maximize": maximize}
+        super().__init__(params, {**limits, **tolerances, **choices})
 
     def add_param_group(self, param_group: Group) -> None:
         if self.param_groups:
@@ -60,21 +63,23 @@ class LBFGS(Optimizer):
         for name in ("func_evals", "n_iter"):
             state.setdefault(name, 0)
         budget, tolerance = state["func_evals"] + group["max_eval"], group["tolerance_change"]
+        sign = -1 if group["maximize"] else 1
 
         def evaluate() -> tuple[Any, Tensor]:
             state["func_evals"] += 1
             if (loss := closure()) is None:
                 raise TypeError("the closure given to LBFGS must return the loss")
-            return loss, _joined([zeros_like(p) if p.grad is None else p.grad for p in params])
+            grad = _joined([zeros_like(p) if p.grad is None else p.grad for p in params])
+            return loss, grad if sign == 1 else -grad
 
         def try_length(t: float) -> Point:
             self._place(start + t * d)
             loss, grad = evaluate()
-            return Point(t, float(loss), grad.dot(d).item(), grad)
+            return Point(t, sign * float(loss), grad.dot(d).item(), grad)
 
         params = group["params"]
         first_loss, grad = evaluate()
-        loss = float(first_loss)
+        loss = sign * float(first_loss)
         for remaining in reversed(range(group["max_iter"])):
             if grad.abs().max() <= group["tolerance_grad"]:
                 break

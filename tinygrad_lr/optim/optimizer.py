@@ -199,6 +199,8 @@ def options(**values: Any) -> dict[str, Any]:
     for name, value in values.items():
         if math.prod(getattr(value, "shape", ())) != 1 or not value >= 0:
             raise ValueError(f"{name} must be one number, 0 or more, not {value}")
+        if name in ("alpha", "dampening", "rho") and value > 1:
+            raise ValueError(f"{name} is a share, from 0 to 1, not {value}")
     return {**values, "lr": float(values["lr"])}
 
 

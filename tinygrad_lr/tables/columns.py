@@ -93,7 +93,7 @@ def _learn_categories(table: Table, name: str, rows: Array, keep: bool, exact: b
         return {"unused": "ids or free text"}  # plain enough without reading each cell
     labels, codes = table.labels(name, exact)
     counts = np.bincount(codes[rows], minlength=len(labels))
-    seen = {labels[i]: counts[i] for i in np.argsort(-counts, kind="stable") if counts[i]}
+    seen = {labels[i]: int(counts[i]) for i in np.argsort(-counts, kind="stable") if counts[i]}
     if len(seen) < 2:
         return {"unused": "constant"}
     if not keep and _is_free_text({label: n for label, n in seen.items() if label}):

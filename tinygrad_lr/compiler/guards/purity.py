@@ -19,9 +19,11 @@ from ...backend import Device, Generator
 from ...backend.trees import BRANCHES
 
 MAX_ITEMS = 2000  # in a list, dict, set or array that is checked on each call
+# Pyodide's Python lacks these two.
+FROZEN_DICT, SENTINEL = (getattr(builtins, name, str) for name in ("frozendict", "sentinel"))
 CONSTANTS = (
     *(type(None), type(...), type(NotImplemented), int, float, complex, str, bytes, range),
-    *(np.number, np.bool_, np.dtype, types.CodeType),
+    *(np.number, np.bool_, np.dtype, types.CodeType, SENTINEL),
 )
 PLAIN_BASES = (
     *(object, type, int, float, str, dict, list, tuple),

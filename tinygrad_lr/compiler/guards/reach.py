@@ -138,6 +138,8 @@ class Reach:
                 self._attributes(x, vars(x), path)
         elif kind is frozenset:
             self.queue += [(item, path) for item in x]
+        elif kind is purity.FROZEN_DICT:
+            self.queue += [(item, path) for pair in x.items() for item in pair]
         elif kind in (np.ndarray, set) and contents(x):
             self.fact(x, "contents", None, contents(x), path)
         elif issubclass(kind, type) and (purity.is_plain(x) or issubclass(x, BaseException)):

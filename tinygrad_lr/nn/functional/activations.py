@@ -20,18 +20,23 @@ def relu(input: Tensor, inplace: bool = False) -> Tensor:
     return overwrite(input, relu) if inplace else apply(piecewise.relu, (input,))
 
 
+def _up_to_zero(input: Tensor) -> Tensor:
+    """min(input, 0). Unlike `clamp`, it keeps its slope at 0, where `relu` has none."""
+    return input.masked_fill(input > 0, 0)
+
+
 def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = False) -> Tensor:
     """input above 0, and negative_slope * input below."""
     if inplace:
         return overwrite(input, leaky_relu, negative_slope)
-    return input.relu() + negative_slope * input.clamp(max=0)
+    return input.relu() + negative_slope * _up_to_zero(input)
 
 
 def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
     """input above 0, and alpha * (exp(input) - 1) below."""
     if inplace:
         return overwrite(input, elu, alpha)
-    return input.relu() + alpha * input.clamp(max=0).expm1()
+    return input.relu() + alpha * _up_to_zero(input).expm1()
 
 
 def selu(input: Tensor, inplace: bool = False) -> Tensor:

@@ -2,17 +2,16 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numpy as np
 
 from ...core.tensor import Tensor
 
-Layer = TypeVar("Layer", bound=Callable[..., Tensor])
 HALF = np.dtype(np.float16)
 
 
-def sums_in_float32(layer: Layer) -> Layer:
+def sums_in_float32[Layer: Callable[..., Tensor]](layer: Layer) -> Layer:
     """Widen a float16 input, which then widens whatever it meets, and round only the result."""
 
     @functools.wraps(layer)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import islice
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -17,7 +17,6 @@ from .. import shards
 from .dataset import IterableDataset, Subset, TensorDataset
 from .sampler import BatchSampler, RandomSampler, SequentialSampler
 
-Method = TypeVar("Method")
 _batched: dict[Any, Callable[[Any, Array], Any]] = {}  # see `in_batches`
 _PAIRS = "For inputs x and targets y, write DataLoader(TensorDataset(x, y))."
 
@@ -166,7 +165,7 @@ class DataLoader:
         return None
 
 
-def in_batches(read: Callable[[Any, Array], Any]) -> Callable[[Method], Method]:
+def in_batches[Method](read: Callable[[Any, Array], Any]) -> Callable[[Method], Method]:
     """Tell the loader that `read(dataset, rows)` gives a whole batch of this `__getitem__`."""
 
     def mark(getitem: Method) -> Method:

@@ -4,16 +4,14 @@ import bisect
 import math
 from collections.abc import Iterable, Sequence
 from itertools import accumulate
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from ...backend import Generator
 from ...core.tensor import Tensor
 from ...ops.random import randperm
 
-Sample = TypeVar("Sample", covariant=True)
 
-
-class Dataset(Generic[Sample]):
+class Dataset[Sample]:
     """Subclass this and write `__len__`, and `__getitem__` for one sample."""
 
     def __getitem__(self, index: Any) -> Sample:
@@ -23,7 +21,7 @@ class Dataset(Generic[Sample]):
         return ConcatDataset([self, other])
 
 
-class IterableDataset(Dataset[Sample]):
+class IterableDataset[Sample](Dataset[Sample]):
     """Subclass this and write `__iter__`, for samples that come as a stream."""
 
 

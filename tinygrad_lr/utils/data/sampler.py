@@ -4,16 +4,14 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain, islice
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from ...backend import Generator
 from ...ops.creation import as_tensor
 from ...ops.random import multinomial, randint, randperm
 
-Index = TypeVar("Index", covariant=True)
 
-
-class Sampler(Generic[Index]):
+class Sampler[Index]:
     """Subclass this and write `__iter__`, which gives indices, and `__len__`."""
 
     def __init__(self, data_source: Any = None) -> None:

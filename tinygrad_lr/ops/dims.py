@@ -2,8 +2,7 @@
 
 import functools
 import operator
-from collections.abc import Sequence
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, cast
 
 from ..backend import Shape

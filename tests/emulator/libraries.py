@@ -140,11 +140,13 @@ def factorise(name, a, *options):
     return tuple(cupy.array(np.where(keep, x, np.nan)) for x, keep in zip(factors, kept))
 
 
-def sort(dtype, values, keys, shape):
+def sort(dtype, values, keys, shape, descending=False):
+    assert not descending, "only ascending sorts are emulated"
     at(values, dtype, shape).sort()
 
 
-def argsort(dtype, places, values, keys, shape):
+def argsort(dtype, places, values, keys, shape, descending=False):
+    assert not descending, "only ascending sorts are emulated"
     if 0 not in shape:
         at(places, np.int64, shape)[...] = at(values, dtype, shape).argsort(stable=True)
 
@@ -163,8 +165,9 @@ def _library(name, typed, **others):
 
 def install():
     batched = [gemmStridedBatched, gemmBatched, getrfBatched, getrsBatched, getriBatched]
-    products = {"gemmEx": gemmEx, "gemmStridedBatchedEx": gemmStridedBatchedEx}
-    _library("cublas", batched, create=lambda: 1, destroy=bool, **products)
+    others = {"gemmEx": gemmEx, "gemmStridedBatchedEx": gemmStridedBatchedEx}
+    others["getVersion"] = lambda handle: 130400
+    _library("cublas", batched, create=lambda: 1, destroy=bool, **others)
     _library("cusolver", [getrf, getrs, potrf, potrfBatched], create=lambda: 1, destroy=bool)
     cupyx.cusolver = types.SimpleNamespace(check_availability=as_c_code(lambda name: True))
     sys.modules["cupyx.cusolver"] = cupyx.cusolver

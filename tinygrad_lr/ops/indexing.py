@@ -95,7 +95,14 @@ def _as_index(index: Any, input: Tensor) -> Tensor:
         index = tensor(index, device=input.device)
     elif index.device == "cpu":
         index = index.to(input.device)
-    return index if type(index._array) is np.ndarray else wrap(backend.measured(index._array))
+    on_host = type(index._array) is np.ndarray
+    return index if on_host else after_check(index, backend.measured(index._array))
+
+
+def after_check(index: Tensor, checked: Array) -> Tensor:
+    """On the GPU, `checked` remembers its range. But a watcher must see which tensor was used."""
+    watched = mode.watchers and not isinstance(checked, Wrapper) and checked.dtype == index.dtype
+    return index if watched or checked is index._array else wrap(checked)
 
 
 @method_as("__getitem__")

@@ -6,7 +6,7 @@ from ...backend import Array, Shape, cast, check_range, keep
 from ...backend.shortcuts import matches, matmul, plus_bias
 from ...core.op import apply, op
 from ...core.tensor import Tensor, wrap
-from ...ops.indexing import _index
+from ...ops.indexing import _index, after_check
 from ...ops.linalg import as_rows
 from ...ops.piecewise import where
 from ...ops.random import rand
@@ -62,7 +62,7 @@ def embedding(input: Tensor, weight: Tensor, padding_idx: int | None = None) -> 
     """weight[input]. Row `padding_idx` gets no gradient."""
     what = "num_embeddings must exceed every index: embedding index"
     rows = check_range(integers("embedding's input", input), 0, len(weight), what)
-    out = apply(_index, (weight, (0,), input if rows is input._array else wrap(rows)))
+    out = apply(_index, (weight, (0,), after_check(input, rows)))
     if padding_idx is None:
         return out
     return where((input == range(len(weight))[padding_idx])[..., None], wrap(out._array), out)

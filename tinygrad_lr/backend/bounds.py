@@ -11,18 +11,18 @@ import numpy as np
 from .devices import HOST, to_host
 from .dispatch import Array, Wrapper
 
+FEW = 16_384  # elements, which one copy brings to the host with no kernel at all
 _known: dict[int, tuple[int, int]] = {}  # by the id of a view
 
 
 def extremes(index: Array) -> tuple[int, int]:
     """The least and the greatest element, or bounds that they are known to keep to."""
-    if isinstance(index, HOST):
-        flat = np.reshape(index, -1)
-        return int(flat[flat.argmin()]), int(flat[flat.argmax()])  # quicker than min() and max()
-    if id(index) in _known:
-        return _known[id(index)]
-    least, greatest = to_host(np.stack([index.min(), index.max()]))
-    return int(least), int(greatest)
+    if not isinstance(index, HOST):
+        if id(index) in _known:
+            return _known[id(index)]
+        index = to_host(index if index.size <= FEW else np.stack([index.min(), index.max()]))
+    flat = np.reshape(index, -1)
+    return int(flat[flat.argmin()]), int(flat[flat.argmax()])  # quicker than min() and max()
 
 
 def bounded(index: Array, least: int, greatest: int) -> Array:

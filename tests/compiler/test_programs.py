@@ -581,7 +581,8 @@ def test_names_in_the_source_stay_text():
 
 def test_the_example_gives_one_loss_three_ways():
     example = str(ROOT / "examples" / "jit.py")
-    command = [sys.executable, "-W", "error::UserWarning", example, "--epochs", "1"]
+    strict = ["-Werror", "-Wignore::DeprecationWarning:cupy.typing._types"]
+    command = [sys.executable, *strict, example, "--epochs", "1"]
     out = subprocess.run(command, capture_output=True, text=True, check=True).stdout
     losses = [line.split()[-1] for line in out.splitlines() if "us a step" in line]
     assert len(losses) == 3 and len(set(losses)) == 1

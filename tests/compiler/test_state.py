@@ -447,3 +447,18 @@ def test_lazy_imports_frozen_dicts_sentinels_and_templates():
         lambda: scope.update(power=2),
         setting(scope["holder"], "shift", 1),
     )
+
+
+def test_annotations_are_no_state():
+    @dataclasses.dataclass
+    class Config:
+        sizes: tuple[int, ...] = (2,)
+
+    class Scaled[Number](nn.Module):
+        scale: Number | None = 2
+
+        def forward(self, x: tl.Tensor) -> tl.Tensor:
+            return x.detach() * self.scale * config.sizes[0]
+
+    config, model = Config(), Scaled()
+    follows(model, setting(config, "sizes", (3,)), setting(model, "scale", 5))

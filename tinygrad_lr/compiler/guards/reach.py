@@ -353,7 +353,7 @@ class Reach:
         """Whether the step may have used this member of a class."""
         is_code = type(value) in (FunctionType, *WRAPPERS) or issubclass(type(value), Op)
         special = name.startswith("__") and name.endswith("__")
-        if name.startswith("_abc") or (special and not is_code):
+        if name.startswith(("_abc", "__annotate")) or (special and not is_code):
             return False
         if self.everything or not room_in(base.__module__):
             return read_by_us or special or bool(self._named({name: value}))

@@ -7,6 +7,7 @@ import pytest
 from common import close
 
 import tinygrad_lr as tl
+from tinygrad_lr.backend import shortcuts
 
 
 @pytest.mark.parametrize(
@@ -45,3 +46,10 @@ def test_topk_is_the_start_of_a_stable_sort(largest, special, count):
     x = tl.tensor(array)
     close(x.topk(3, largest=largest).indices, x.argsort(1, largest)[:, :3])
     assert x.amax(1)[0].isnan() == math.isnan(special)
+
+
+def test_log1p_exp_keeps_its_digits_on_large_arrays():
+    x = np.append(-np.geomspace(1e-8, 80, 5000), [0, -np.inf, np.nan]).astype(np.float32)
+    found = shortcuts.log1p_exp(x)
+    assert found.dtype == np.float32
+    np.testing.assert_allclose(found, np.log1p(np.exp(x.astype(np.float64))), rtol=4e-7)

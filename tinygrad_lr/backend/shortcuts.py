@@ -104,6 +104,17 @@ def at_least_zero(x: Array) -> Array:
     return np.maximum(x, 0)
 
 
+@reads_as("log1p(exp({0}))")
+def log1p_exp(x: Array) -> Array:
+    """log(1 + exp(x)), for x of 0 or less."""
+    small = np.exp(x)
+    if not (plain(x) and x.size > 1024 and x.dtype.char == "f"):
+        return np.log1p(small)
+    # Few processors have vector instructions for log1p. The second term makes up for the rounding.
+    rounded = small + 1
+    return np.log(rounded) + (small - (rounded - 1)) / rounded
+
+
 @reads_as("sum(({0}) * ({1}), {2})")
 def total_of_products(a: Array, b: Array, axes: Shape) -> Array:
     """total(a * b, axes, True), for arrays of one shape."""

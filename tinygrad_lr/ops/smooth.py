@@ -6,6 +6,7 @@ import numpy as np
 
 from .. import backend
 from ..backend import Array
+from ..backend.shortcuts import log1p_exp
 from ..core.op import op
 from .arithmetic import DIVISOR, POSITIVE
 from .declare import answers, method, method_in_place
@@ -393,7 +394,7 @@ def hypot_grad_other(grad: Array, other: Array, out: Array) -> Array:
 def logaddexp(input: Array, other: Array) -> Array:
     """log(exp(input) + exp(other)), without overflow."""
     gap = backend.keep(np.abs(input - other), input != other)  # inf - inf would be NaN
-    return np.maximum(input, other) + np.log1p(np.exp(-gap))  # far quicker than np.logaddexp
+    return np.maximum(input, other) + log1p_exp(-gap)  # far quicker than np.logaddexp
 
 
 @logaddexp.derivative("input")

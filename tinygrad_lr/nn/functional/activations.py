@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from ...backend import Array, erf
-from ...backend.shortcuts import in_pieces
+from ...backend.shortcuts import in_pieces, log1p_exp
 from ...core.op import apply, op
 from ...core.tensor import Tensor
 from ...ops import piecewise
@@ -94,7 +94,7 @@ def gelu(input: Tensor, *, approximate: str = "none") -> Tensor:
 @op
 def logsigmoid(input: Array) -> Array:
     """log(sigmoid(input)), accurate at both ends."""
-    return np.minimum(input, 0) - np.log1p(np.exp(-np.abs(input)))
+    return np.minimum(input, 0) - log1p_exp(-np.abs(input))
 
 
 @logsigmoid.derivative("input")

@@ -6,7 +6,14 @@ import numpy as np
 
 from ...backend import Array, Shape, cast, check_range, keep, same_device, take, total
 from ...backend.primitives import reduce
-from ...backend.shortcuts import at_labels, at_least_zero, matches, minus_one_hot, surely_within
+from ...backend.shortcuts import (
+    at_labels,
+    at_least_zero,
+    log1p_exp,
+    matches,
+    minus_one_hot,
+    surely_within,
+)
 from ...core.op import apply, op
 from ...core.tensor import Tensor, wrap
 from ...ops.reductions import _log_softmax
@@ -62,7 +69,7 @@ def binary_cross_entropy(
 
 @op
 def _binary_cross_entropy_with_logits(input: Array, target: Array) -> Array:
-    return at_least_zero(input) - input * target + np.log1p(np.exp(-np.abs(input)))
+    return at_least_zero(input) - input * target + log1p_exp(-np.abs(input))
 
 
 @_binary_cross_entropy_with_logits.derivative("input")

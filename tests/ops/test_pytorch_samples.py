@@ -19,6 +19,7 @@ torch = pytest.importorskip("torch")
 pytest.importorskip("expecttest")
 with warnings.catch_warnings(action="ignore"):
     from torch.testing._internal.common_methods_invocations import op_db
+    from torch.testing._internal.common_utils import set_rng_seed
 
 pytestmark = [
     pytest.mark.filterwarnings("ignore::UserWarning", "ignore::FutureWarning"),
@@ -186,7 +187,9 @@ def test_agrees_or_raises(info):
         if not info.supports_dtype(dtype, "cpu"):
             continue
         differentiable = dtype == torch.float64 and info.supports_autograd
-        for sample in info.sample_inputs("cpu", dtype, requires_grad=differentiable):
+        # `info.sample_inputs` reads the call stack for each sample, which takes most of the time.
+        set_rng_seed(0)
+        for sample in info.sample_inputs_func(info, "cpu", dtype, differentiable):
             try:
                 outcomes[compare(info, sample)] += 1
             except AssertionError as error:

@@ -63,12 +63,8 @@ NEUTRAL = [
     ("memory_format", torch.preserve_format),
 ]  # fmt: skip
 # Every sample of these uses something that we lack, so we refuse them all.
-LACKING = [
-    "bfloat16",
-    "norm.nuc",
-    *(f"nn.functional.interpolate.{x}" for x in ("area", "inter-area")),
-]
-LACKING += ["linalg.matrix_rank.hermitian", "linalg.pinv.hermitian"]
+LACKING = ["bfloat16", "norm.nuc", "linalg.matrix_rank.hermitian", "linalg.pinv.hermitian"]
+LACKING += ["nn.functional.interpolate.area", "nn.functional.interpolate.inter-area"]
 
 
 def function_of(info):

@@ -49,6 +49,8 @@ def run(library, name, options, dtype):
         loss = (b - c).square().sum() + c.cosh()
         if name == "LBFGS" or step % 3 != 1:  # so that the step counts differ
             loss = loss + (a - 0.3 * b).cosh().sum()
+        if name == "LBFGS" and options.get("maximize"):  # a line search needs a peak to find
+            loss = -loss
         loss.backward()
         return loss
 

@@ -34,6 +34,14 @@ def test_the_pictures_show_values_gradients_and_slopes():
     assert 'n0 -> n2 [label="× 3"]' in story.dot()
 
 
+def test_a_page_answers_for_the_leaves_at_both_ends():
+    model = nn.Sequential(*[nn.Linear(1, 1) for _ in range(110)])
+    page = tl.explain(lambda x: model(x).sum(), tl.ones(1, 1)).html()
+    answered = set(re.findall(r"with respect to \S*?(\d+)\]?\.(?:weight|bias)", page))
+    assert answered == {str(i) for i in [*range(50), *range(60, 110)]}
+    assert "ask `story.why`" in page
+
+
 def test_large_pages_stay_small():
     long = tl.explain(chain, T([1.1] * 64), tl.randn(16, 64), 2000)
     model = nn.Sequential(nn.Linear(1000, 1000), nn.ReLU(), nn.Linear(1000, 1))

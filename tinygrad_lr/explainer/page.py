@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 DETAILED = 300  # a graph with more values gets smaller grids and heat maps
 MOST_SHARES = 64  # of one step
 MOST_LAYERS = 400
+MOST_ANSWERS = 200  # each may follow a gradient through the whole graph
 BINS = 24
 
 
@@ -56,6 +57,8 @@ class Gatherer:
         self.side = 32 if len(self.ids) <= DETAILED else 8
         self.arrays: dict[int, tuple[int, Any]] = {}
         self.texts: dict[str | None, int] = {}
+        leaves = [x for x in self.ids if x.requires_grad and not x.op]
+        self.unanswered = set(leaves[MOST_ANSWERS // 2 : -MOST_ANSWERS // 2])
 
     def data(self) -> dict[str, Any]:
         """All that the page needs."""
@@ -95,7 +98,10 @@ class Gatherer:
         parents = layout.parents[value]
         is_leaf = value.requires_grad and not value.op
         asked = is_leaf or (value is self.story.output and value.grad is None)
-        answer = diagnose(self.story, value, value.name) if asked else []
+        if value in self.unanswered:
+            answer = ["In a graph with this many leaves, ask `story.why` about this one."]
+        else:
+            answer = diagnose(self.story, value, value.name) if asked else []
         return {
             "name": value.name,
             "named": value.named,

@@ -19,6 +19,8 @@ import hypothesis
 import numpy as np
 
 import tinygrad_lr as tl
+from tinygrad_lr.backend.trees import leaves, tree_map
+from tinygrad_lr.ops.several import JointRule
 from tinygrad_lr.testing import arguments, check_op, gradcheck
 from tinygrad_lr.testing.sampling import has_rule
 
@@ -37,8 +39,8 @@ FAULTS = {
     "wrong sign": lambda rule, grad: -rule(grad),
     "factor of 2": lambda rule, grad: 2 * rule(grad),
     "off by 1%": lambda rule, grad: 1.01 * rule(grad),
-    "gradient ignored": lambda rule, grad: rule(np.ones_like(grad)),
-    "gradient's sign lost": lambda rule, grad: rule(np.abs(grad)),
+    "gradient ignored": lambda rule, grad: rule(tree_map(np.ones_like, grad)),
+    "gradient's sign lost": lambda rule, grad: rule(tree_map(np.abs, grad)),
     "transposed": lambda rule, grad: transposed(rule(grad)),
     "reversed": lambda rule, grad: np.flip(rule(grad)),
     "one element zero": lambda rule, grad: last_dropped(rule(grad)),
@@ -58,11 +60,20 @@ DIAGNOSES = {
 def planted(op, position, fault):
     """Inside this block, one rule of `op` has the fault."""
     right = op.rules[position]
+
+    def faulty(grad, *saved):
+        if not isinstance(right, JointRule):
+            return FAULTS[fault](lambda g: right.run(g, *saved), grad)
+        shares = list(right.run(grad, *saved))
+        if shares[right.index] is not None:
+            shares[right.index] = FAULTS[fault](lambda g: right.run(g, *saved)[right.index], grad)
+        return tuple(shares)
+
     # The engine reads what a rule needs from its parameters, so the wrong one has the same ones.
     needs = ", ".join(right.needs)
-    source = f"lambda grad, {needs}: fault(lambda g: rule(g, {needs}), grad)"
+    source = f"lambda grad, {needs}: faulty(grad, {needs})"
     op.rules[position] = wrong = copy.copy(right)
-    wrong.function = wrong.run = eval(source, {"fault": FAULTS[fault], "rule": right.run})
+    wrong.function = wrong.run = eval(source, {"faulty": faulty})
     try:
         yield
     finally:
@@ -95,10 +106,11 @@ def tracked(op, args):
 def gradients(op, args, seed):
     """Every gradient of one call as a vector, or None if the engine refuses a rule's result."""
     args = tracked(op, args)
-    out = op(*args)
-    if not out.requires_grad:
+    out = [y for y in leaves(op(*args)) if y.requires_grad]
+    if not out:
         return np.zeros(0)
-    grad = tl.randn(out.shape, dtype=out.dtype, generator=tl.Generator().manual_seed(seed))
+    source = tl.Generator().manual_seed(seed)
+    grad = [tl.randn(y.shape, dtype=y.dtype, generator=source) for y in out]
     try:
         grads = tl.autograd.grad(out, [x for x in args if getattr(x, "requires_grad", 0)], grad)
     except RuntimeError:

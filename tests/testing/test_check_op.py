@@ -200,7 +200,7 @@ def test_devices_that_disagree():
     assert "fails on devices" in failure(op)
 
 
-@pytest.mark.parametrize("name", ["tanh", "matmul", "cat", "floor", "cholesky"])
+@pytest.mark.parametrize("name", ["tanh", "matmul", "cat", "floor", "cholesky", "qr"])
 def test_planted_faults_are_caught(name):
     path = ROOT / "benchmarks" / "planted.py"
     spec = importlib.util.spec_from_file_location("planted", path)

@@ -181,6 +181,20 @@ def test_an_error_midway_leaves_what_the_loop_leaves(bad, backend):
     same(*states)
 
 
+def test_a_result_that_the_next_turn_writes_to():
+    def results(run):
+        own = SimpleNamespace(total=tl.zeros(()))
+
+        def step(x):
+            own.total = own.total.mul_(2) + x
+            return own.total
+
+        return run(step, tl.arange(8.0))
+
+    looped = results(lambda step, xs: tl.stack(list(map(step, xs))))
+    close(results(lambda step, xs: tl.jit(step).scan(xs)), looped)
+
+
 @native
 def test_ctrl_c_stops_it_between_two_turns(monkeypatch):
     own = SimpleNamespace(count=tl.zeros((), dtype=tl.int64), total=tl.zeros((), dtype=tl.int64))

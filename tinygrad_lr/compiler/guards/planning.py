@@ -327,6 +327,12 @@ class Plan:
     def repeats(self) -> bool:
         """Whether the effects of the last of many runs are those of them all."""
         kept = [*self.stored(), *(x.tensor._grad for x in self.inputs if x.grad_written)]
+        # What it replaces may be a result of the run before, which a write would change too.
+        grads = [x.grad for x in self.inputs if x.grad_written]
+        replaced = [*self.recording.stores.values(), *grads]
+        written = {id(x.tensor) for x in self.inputs if x.changed}
+        if not written.isdisjoint(map(id, walk(replaced))):
+            return False
         return not any(id(x) in self.tensors.outside for x in walk(kept))
 
     def stored(self) -> list[Any]:

@@ -56,8 +56,9 @@ def as_c_code(function):
     def hidden(*args, _is_finalizing=sys.is_finalizing, **options):
         if _is_finalizing():  # CuPy frees things even after this module has lost its globals
             return None
-        tracer = sys.gettrace()
-        sys.settrace(None)
+        if (tracer := sys.gettrace()) is None:
+            return function(*args, **options)
+        sys.settrace(lambda *event: None)  # far quicker than turning tracing off
         try:
             return function(*args, **options)
         finally:

@@ -73,7 +73,8 @@ class Coverage:
                 gc.enable()
 
     def paused(self) -> contextlib.AbstractContextManager[None]:
-        return _traced_by(None)
+        # Turning tracing off and on would make Python rewrite the code of every running function.
+        return _traced_by(_unheeded)
 
     def where(self) -> str:
         """The user's line that ran last."""
@@ -85,6 +86,10 @@ class Coverage:
         for ran in self.lines.values():
             names.add(*ran)
         return names
+
+
+def _unheeded(frame: FrameType, event: str, arg: Any) -> None:
+    """Follows nothing."""
 
 
 @contextlib.contextmanager

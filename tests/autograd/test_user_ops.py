@@ -152,3 +152,15 @@ def test_an_array_method_in_a_rule_means_the_same_at_every_order(measure):
     x = T([1.0, 2.0, 4.0])
     (recorded,) = tl.autograd.grad(scaled(x).sum(), x, create_graph=True)
     close(recorded, np.full(3, measure(np.array([1.0, 2.0, 4.0]))))
+
+
+@pytest.mark.parametrize("pick", [np.take, lambda x, index: x[index]])
+def test_a_bad_index_in_an_op_raises_on_every_device(pick):
+    @tl.op
+    def picked(x, index):
+        return pick(x, index) * 2
+
+    x = tl.arange(3.0)
+    assert picked(x, tl.tensor([2, -3])).tolist() == [4, 0]
+    with pytest.raises(IndexError):
+        picked(x, tl.tensor([3]))

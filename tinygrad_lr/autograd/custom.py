@@ -10,7 +10,7 @@ from typing import Any, overload
 import numpy as np
 
 from .. import backend
-from ..backend import HOST, Array, Shape, is_array, owner
+from ..backend import HOST, Array, Shape, Wrapper, is_array, owner
 from ..backend.dispatch import ArrayLike
 from ..backend.trees import leaves, tree_map
 from ..core.graph import Edge, Node
@@ -117,19 +117,20 @@ def _checked(what: str, gradient: Any, grad: Array) -> Array:
 
 
 class AsArray(ArrayLike):
-    """A tensor whose methods mean what NumPy's do. `x.std()` and `x.max(0)` differ in PyTorch."""
+    """A tensor or a CuPy array that acts as NumPy's do. `x.std()` differs in PyTorch, and CuPy
+    wraps a bad index around."""
 
     depth = math.inf
 
-    def __init__(self, tensor: Tensor) -> None:
+    def __init__(self, tensor: Tensor | Array) -> None:
         self.tensor, self.shape, self.dtype = tensor, tensor.shape, tensor.dtype
-        self.device = tensor.device
+        self.device = backend.device_of(self.concrete())
 
     def handle(self, function: Callable[..., Any], args: tuple[Any, ...]) -> Array:
         return AsArray(backend.call(function, *map(_tensor_in, args)))
 
     def concrete(self) -> Array:
-        return self.tensor._array
+        return getattr(self.tensor, "_array", self.tensor)
 
     def __bool__(self) -> bool:
         return bool(self.tensor)
@@ -142,10 +143,12 @@ def _tensor_in(x: Any) -> Any:
 def call_body(body: Body, what: str, values: tuple[Any, ...]) -> Any:
     """`body(*values)`. If it fails on anything but NumPy's own arrays, it is given those."""
     tensors = [x for x in leaves(values) if isinstance(x, Tensor)]
+    on_gpu = [x for x in leaves(values) if is_array(x) and not isinstance(x, (*HOST, Wrapper))]
+    hidden = tensors or (on_gpu if any(x.dtype.kind in "iu" for x in on_gpu) else [])
     try:
-        if not tensors:
+        if not hidden:
             return backend.context.called(body, *values)
-        shown = tree_map(lambda x: AsArray(x) if isinstance(x, Tensor) else x, values)
+        shown = tree_map(lambda x: AsArray(x) if any(x is y for y in hidden) else x, values)
         return tree_map(_tensor_in, backend.context.called(body, *shown))
     except (MemoryError, NotImplementedError):
         raise

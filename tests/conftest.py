@@ -1,4 +1,3 @@
-import gc
 import os
 import sys
 from pathlib import Path
@@ -47,10 +46,6 @@ def pytest_collection_modifyitems(config, items):
             item.add_marker(pytest.mark.skip(reason="it needs --device emulator or cuda"))
         elif not on_cpu and (marker := item.get_closest_marker("cpu_only")):
             item.add_marker(pytest.mark.skip(reason=f"CPU only: {marker.args[0]}"))
-
-
-def pytest_collection_finish():
-    gc.freeze()  # so that no later collection walks through all the modules and tests
 
 
 def pytest_terminal_summary(terminalreporter):

@@ -424,6 +424,7 @@ def test_a_product_runs_in_one_job_with_its_bias_and_activation(rows, inputs, ou
     jobs, describe = [], tasks.describe
     monkeypatch.setattr(entry, "describe", lambda job: jobs.append(job) or describe(job))
     monkeypatch.setattr(threads, "count", lambda: 2)
+    monkeypatch.delenv("TINYGRAD_LR_AUDIT", raising=False)  # an audit makes no native code
 
     def make(wrap):
         fast, shapes = wrap(lambda *x: [F.linear(*x).relu()]), [(rows, inputs), (outputs, inputs)]

@@ -29,7 +29,9 @@ def test_retain_graph_allows_one_more_pass():
     assert x.grad.item() == 24
 
 
-def test_a_chain_of_a_million_additions():
+def test_a_chain_of_a_million_additions(request):
+    gc.disable()  # it would go through the chain again and again
+    request.addfinalizer(gc.enable)
     x = T(1.0, device="cpu")
     y = x
     for _ in range(1_000_000):

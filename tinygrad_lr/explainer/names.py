@@ -26,6 +26,8 @@ Path = tuple[Module, ...]  # a module, after the modules that hold it
 def variables() -> Iterator[tuple[str, Any]]:
     """The variables of the caller and then of its callers, and last its globals."""
     frames = list(filter(is_users, callers()))
+    # What started the program, such as Jupyter, holds thousands of objects and no better names.
+    frames[1:] = [f for f in frames[1:] if "-packages" not in f.f_code.co_filename]
     for space in [f.f_locals for f in frames] + [f.f_globals for f in frames[:1]]:
         yield from list(space.items())
 

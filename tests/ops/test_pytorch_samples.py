@@ -183,7 +183,7 @@ def test_agrees_or_raises(info):
         if not info.supports_dtype(dtype, "cpu"):
             continue
         differentiable = dtype == torch.float64 and info.supports_autograd
-        # `info.sample_inputs` reads the call stack for each sample, which takes most of the time.
+        # `info.sample_inputs` reseeds and tracks each sample, which takes most of the time.
         set_rng_seed(0)
         for sample in info.sample_inputs_func(info, "cpu", dtype, differentiable):
             try:

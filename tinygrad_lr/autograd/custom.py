@@ -117,43 +117,46 @@ def _checked(what: str, gradient: Any, grad: Array) -> Array:
 
 
 class AsArray(ArrayLike):
-    """A tensor or a CuPy array that acts as NumPy's do. `x.std()` differs in PyTorch, and CuPy
-    wraps a bad index around."""
+    """A tensor or a CuPy array, made to act as NumPy's arrays do.
+
+    `x.std()` and `x.max(0)` differ in PyTorch, and CuPy wraps a bad index around.
+    """
 
     depth = math.inf
 
-    def __init__(self, tensor: Tensor | Array) -> None:
-        self.tensor, self.shape, self.dtype = tensor, tensor.shape, tensor.dtype
-        self.device = backend.device_of(self.concrete())
+    def __init__(self, inner: Tensor | Array) -> None:
+        self.inner, self.shape, self.dtype = inner, inner.shape, inner.dtype
+        self.device = backend.device_of(inner)
 
     def handle(self, function: Callable[..., Any], args: tuple[Any, ...]) -> Array:
-        return AsArray(backend.call(function, *map(_tensor_in, args)))
+        return AsArray(backend.call(function, *map(_inner, args)))
 
     def concrete(self) -> Array:
-        return getattr(self.tensor, "_array", self.tensor)
+        return self.inner._array if isinstance(self.inner, Tensor) else self.inner
 
     def __bool__(self) -> bool:
-        return bool(self.tensor)
+        return bool(self.inner)
 
 
-def _tensor_in(x: Any) -> Any:
-    return x.tensor if isinstance(x, AsArray) else x
+def _inner(x: Any) -> Any:
+    return x.inner if isinstance(x, AsArray) else x
 
 
 def call_body(body: Body, what: str, values: tuple[Any, ...]) -> Any:
     """`body(*values)`. If it fails on anything but NumPy's own arrays, it is given those."""
-    tensors = [x for x in leaves(values) if isinstance(x, Tensor)]
-    on_gpu = [x for x in leaves(values) if is_array(x) and not isinstance(x, (*HOST, Wrapper))]
+    others = [x for x in leaves(values) if not isinstance(x, HOST) and is_array(x)]
+    tensors = [x for x in others if isinstance(x, Tensor)]
+    on_gpu = [x for x in others if not isinstance(x, Wrapper)]
     hidden = tensors or (on_gpu if any(x.dtype.kind in "iu" for x in on_gpu) else [])
     try:
         if not hidden:
             return backend.context.called(body, *values)
         shown = tree_map(lambda x: AsArray(x) if any(x is y for y in hidden) else x, values)
-        return tree_map(_tensor_in, backend.context.called(body, *shown))
+        return tree_map(_inner, backend.context.called(body, *shown))
     except (MemoryError, NotImplementedError):
         raise
     except Exception:
-        if all(isinstance(x, HOST) for x in leaves(values) if is_array(x)):
+        if not others:
             raise
     out = _opaque(body, tree_map(lambda x: x._array if isinstance(x, Tensor) else x, values))
     if not tensors:

@@ -326,12 +326,12 @@ class Plan:
 
     def repeats(self) -> bool:
         """Whether the effects of the last of many runs are those of them all."""
-        kept = [*self.stored(), *(x.tensor._grad for x in self.inputs if x.grad_written)]
+        with_grads = [x for x in self.inputs if x.grad_written]
+        kept = [*self.stored(), *(x.tensor._grad for x in with_grads)]
         # What it replaces may be a result of the run before, which a write would change too.
-        grads = [x.grad for x in self.inputs if x.grad_written]
-        replaced = [*self.recording.stores.values(), *grads]
-        written = {id(x.tensor) for x in self.inputs if x.changed}
-        if not written.isdisjoint(map(id, walk(replaced))):
+        replaced = [*self.recording.stores.values(), *(x.grad for x in with_grads)]
+        changed = {id(x.tensor) for x in self.inputs if x.changed}
+        if not changed.isdisjoint(map(id, walk(replaced))):
             return False
         return not any(id(x) in self.tensors.outside for x in walk(kept))
 

@@ -15,6 +15,7 @@ import http.server
 import re
 import runpy
 import threading
+import time
 import zlib
 
 import pytest
@@ -116,7 +117,19 @@ def code(tab):
 
 
 def picture(tab):
-    return tab.frame_locator("#frame iframe")
+    """The page in the frame, once its script has run: that fills in the title."""
+    frame = tab.frame_locator("#frame iframe")
+    frame.locator("h1:not(:empty)").wait_for()
+    return frame
+
+
+def click_in_picture(tab, selector):
+    """Chromium gives the mouse to the outer page until a new sandboxed frame is on screen."""
+    target, deadline = picture(tab).locator(selector), time.monotonic() + 60
+    while not target.evaluate("element => element.matches(':hover')"):
+        assert time.monotonic() < deadline, f"the mouse never reached {selector}"
+        target.hover()
+    target.click()
 
 
 def problem(tab):
@@ -129,8 +142,8 @@ def test_it_loads_with_progress_and_opens_on_a_pass_to_step_through(tab):
     shares = [share for share in tab.evaluate("shares") if share >= 0]
     assert shares == sorted(shares) and any(0.05 < share < 0.95 for share in shares)
     assert tab.is_hidden("#progress")
-    picture(tab).locator("#backward").click()
-    picture(tab).locator("#next").click()
+    click_in_picture(tab, "#backward")
+    click_in_picture(tab, "#next")
     assert picture(tab).locator(".current .name").text_content() == "loss = error ** 2"
 
 
@@ -204,7 +217,8 @@ print({MARKUP!r}, "한글", end="")
 tl.explain(tl.ones(1, requires_grad=True) * 2)  # {MARKUP}
 raise ValueError({MARKUP!r})"""
     assert run(tab, source).startswith(f"{MARKUP} 한글") and problem(tab)[1].endswith(MARKUP)
-    picture(tab).locator("#backward").click()
+    click_in_picture(tab, "#backward")
+    assert MARKUP in picture(tab).locator("#detail").text_content()
     assert tab.locator("img[src], b").count() == picture(tab).locator("img").count() == 0
     assert tab.get_attribute("iframe", "sandbox") == "allow-scripts"
     assert tab.evaluate("window.hacked") is None

@@ -318,12 +318,11 @@ def test_the_keyboard_reaches_everything(tab):
     run(tab, "import tinygrad_lr as tl\ntl.explain(tl.ones(1, requires_grad=True) * 2)")
     picture(tab).locator("#play").wait_for()
     tab.focus("#menu")
-    reached = []
-    for _ in range(8):
+    has_focus = "name => ((x = document.activeElement).id || x.role || x.localName) == name"
+    for name in ["run", "reset", "share", "textbox", "a", "output", "divider", "iframe"]:
         tab.keyboard.press("Escape")  # without which Tab indents, in the editor
         tab.keyboard.press("Tab")
-        reached.append(tab.evaluate("(x = document.activeElement).id || x.role || x.localName"))
-    assert reached == ["run", "reset", "share", "textbox", "a", "output", "divider", "iframe"]
+        tab.wait_for_function(has_focus, arg=name)  # a frame takes the focus a moment later
     before = tab.locator("#code").bounding_box()["width"]
     tab.press("#divider", "ArrowRight")
     assert tab.locator("#code").bounding_box()["width"] > before

@@ -181,6 +181,20 @@ def test_an_error_midway_leaves_what_the_loop_leaves(bad, backend):
     same(*states)
 
 
+def test_stacked_results_share_no_memory_with_each_other_or_the_state():
+    own = SimpleNamespace(total=tl.zeros(1))
+
+    @tl.jit
+    def step(x):
+        own.total = own.total + x
+        return own.total, own.total
+
+    step.scan(tl.ones(8, 1))  # so that no row of the next is traced
+    first, second = step.scan(tl.ones(8, 1))
+    first.zero_()
+    assert second[:, 0].tolist() == list(range(9, 17)) and own.total.item() == 16
+
+
 def test_a_result_that_the_next_turn_writes_to():
     def results(run):
         own = SimpleNamespace(total=tl.zeros(()))

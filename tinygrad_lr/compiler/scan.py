@@ -38,7 +38,10 @@ def scan(call: Callable[..., Any], sequences: tuple[Any, ...]) -> Any:
         turn.result = call(turn.rows, turn.watch)
         if turn.interruption:
             raise turn.interruption
-        results.append(turn.stacked if turn.count > 1 else turn.result)
+        if turn.count > 1:
+            results[-1] = turn.stacked  # which begins with the turn before
+        else:
+            results.append(turn.result)
         turn.before, done = None, done + turn.count
     return tree_map(_joined, *results)
 
@@ -93,13 +96,15 @@ class Turn:
         rows = [_array(x)[self.start :] for x in self.sequences]
         count, slots = len(rows[0]), {id(x): i for i, x in enumerate(before.out)}
         returned = tree_map(lambda x: slots.get(id(_array(x))), before.result)
+        earlier = {i: before.out[i] for i in leaves(returned) if i is not None}
         before.out = []  # it holds a set of gradients
         # An output's history begins with the turn before. Unless it is returned, two rows will do.
-        lengths = dict.fromkeys(leaves(returned), count + 1)
         histories = [
-            np.empty((lengths.get(i, 2), *shape), dtype)
+            np.empty((count + 1 if i in earlier else 2, *shape), dtype)
             for i, (shape, dtype) in enumerate(before.kinds)
         ]
+        for i, x in earlier.items():
+            histories[i][0] = x
         tracks = [_track(origin, x, rows, histories) for origin, x in zip(origins, passed)]
         tracks += [x[::-1] if len(x) == 2 else x[1:] for x in histories]
         done = np.zeros((), np.int64)
@@ -112,7 +117,7 @@ class Turn:
         if not done:
             return None
         self.count = last = int(done)
-        blocks = {i: Block(x[1 : last + 1]) for i, x in enumerate(histories)}
+        blocks = {i: Block(histories[i][: last + 1]) for i in earlier}
         self.stacked = tree_map(blocks.get, returned)
         return [x[last % len(x), ...] for x in histories]
 
@@ -139,6 +144,8 @@ def _array(x: Any) -> Any:
 
 def _joined(*results: Any) -> Any:
     """One leaf of each turn's result, as a tensor with a row for each if they can be one."""
+    if len(results) == 1 and isinstance(results[0], Block):
+        return wrap(results[0].rows.copy())  # the step may have kept the last row
     if all(isinstance(x, (Tensor, Block)) for x in results):
         blocks = []
         for is_block, group in itertools.groupby(results, lambda x: isinstance(x, Block)):

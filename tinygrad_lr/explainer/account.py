@@ -104,7 +104,7 @@ def text(story: Story) -> str:
     lines += _table([row for step in story.steps[:MOST_ROWS] for row in _step_rows(step)])
     if story.steps[MOST_ROWS:]:
         lines.append(f"  ({len(story.steps) - MOST_ROWS} more steps are in story.steps)")
-    leaves = [value for value in story.values if value.requires_grad and not value.op]
+    leaves = [value for value in story.values if value.is_leaf]
     lines += _table([row for leaf in leaves[:MOST_ROWS] for row in _hook_rows(leaf)])
     rows = [[x.name, "None" if x.grad is None else describe(x.grad)] for x in leaves[:MOST_ROWS]]
     lines += ["", f"Gradients of {output.name}", *_table(rows)]

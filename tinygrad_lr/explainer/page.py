@@ -57,7 +57,7 @@ class Gatherer:
         self.side = 32 if len(self.ids) <= DETAILED else 8
         self.arrays: dict[int, tuple[int, Any]] = {}
         self.texts: dict[str | None, int] = {}
-        leaves = [x for x in self.ids if x.requires_grad and not x.op]
+        leaves = [x for x in self.ids if x.is_leaf]
         self.unanswered = set(leaves[MOST_ANSWERS // 2 : -MOST_ANSWERS // 2])
 
     def data(self) -> dict[str, Any]:
@@ -96,8 +96,7 @@ class Gatherer:
     def value(self, value: Snapshot, layout: Layout) -> dict[str, Any]:
         """One box of the graph."""
         parents = layout.parents[value]
-        is_leaf = value.requires_grad and not value.op
-        asked = is_leaf or (value is self.story.output and value.grad is None)
+        asked = value.is_leaf or (value is self.story.output and value.grad is None)
         if value in self.unanswered:
             answer = ["In a graph with this many leaves, ask `story.why` about this one."]
         else:

@@ -59,6 +59,11 @@ class Snapshot:
         return [x for x in self.inputs.values() if isinstance(x, Snapshot)]
 
     @property
+    def is_leaf(self) -> bool:
+        """Whether it wants a gradient and no op made it, as with a weight."""
+        return self.requires_grad and not self.op
+
+    @property
     def size(self) -> int:
         """The number of elements."""
         return math.prod(self.shape)
